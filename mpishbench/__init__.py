@@ -1,0 +1,22 @@
+"""Benchmark activation functions. Names load on first use, so importing the package is free."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mpishbench.activations.mpish import Mpish
+    from mpishbench.api import Results, compare, depth_sweep, load, timecost, train
+    from mpishbench.errors import InputError
+
+__all__ = ["InputError", "Mpish", "Results", "compare", "depth_sweep", "load", "timecost", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = {"Mpish": "activations.mpish", "InputError": "errors"}.get(name, "api")
+    return getattr(import_module(f"{__name__}.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from mpishbench.cli import main
+
+main()

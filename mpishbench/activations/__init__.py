@@ -1,0 +1,1 @@
+"""Mpish, the registry, users' activations, and the fusion of any of them."""

@@ -1,0 +1,116 @@
+"""A data set in memory, in the one form that everything else takes."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from mpishbench import machine
+from mpishbench.errors import InputError
+
+MAX_CLASSES = 100_000
+
+
+@dataclass(frozen=True)
+class Images:
+    """Images are uint8, N×H×W×C. Labels are int64, counted from 0 in the sorted order of the classes."""
+
+    name: str
+    x_train: np.ndarray
+    y_train: np.ndarray
+    x_test: np.ndarray
+    y_test: np.ndarray
+    classes: int
+    notes: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        _, height, width, channels = self.x_train.shape
+        return channels, height, width
+
+    @cached_property
+    def digest(self) -> str:
+        total = hashlib.sha256(repr((self.shape, self.classes, len(self.y_train))).encode())
+        for array in self.x_train, self.y_train, self.x_test, self.y_test:
+            total.update(np.ascontiguousarray(array).data)
+        return total.hexdigest()[:16]
+
+    @cached_property
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each channel's mean and standard deviation over the training pixels, from exact counts."""
+        pixels = self.x_train.reshape(-1, self.shape[0])
+        counts = np.zeros((self.shape[0], 256))
+        for start in range(0, len(pixels), 1 << 20):
+            counts += [np.bincount(each, minlength=256) for each in pixels[start : start + (1 << 20)].T]
+        share, levels = counts / len(pixels), np.arange(256)
+        mean = share @ levels
+        std = np.sqrt((share * (levels - mean[:, None]) ** 2).sum(1))
+        return mean, np.where(std > 0, std, 1)
+
+    def cut(self, train_size: int | None, test_size: int | None, image_size: int | None) -> "Images":
+        """The same subset on every call, with each class in proportion."""
+        parts = {}
+        for split, size in ("train", train_size), ("test", test_size):
+            x, y = getattr(self, f"x_{split}"), getattr(self, f"y_{split}")
+            if size and size < len(y):
+                chosen = np.sort(np.argsort(place_in_class(y), kind="stable")[:size])
+                x, y = x[chosen], y[chosen]
+            if image_size and x.shape[1:3] != (image_size, image_size):
+                require_room(len(x) * image_size**2 * x.shape[3], self.name)
+                planes = (
+                    fit(Image.fromarray(plane), image_size) for each in x for plane in each.transpose(2, 0, 1)
+                )
+                fitted = np.fromiter(
+                    planes, np.dtype((np.uint8, (image_size, image_size))), len(x) * x.shape[3]
+                )
+                x = np.ascontiguousarray(
+                    fitted.reshape(len(x), -1, image_size, image_size).transpose(0, 2, 3, 1)
+                )
+            parts |= {f"x_{split}": x, f"y_{split}": y}
+        return replace(self, **parts)
+
+
+def place_in_class(labels: np.ndarray) -> np.ndarray:
+    """For each example, its place between 0 and 1 in a fixed shuffle of its class."""
+    # The legacy generator is the one whose stream NumPy promises never to change.
+    order = np.lexsort((np.random.RandomState(0).permutation(len(labels)), labels))
+    _, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
+    places = np.empty(len(labels))
+    places[order] = (np.arange(len(labels)) - np.repeat(starts, counts) + 0.5) / np.repeat(counts, counts)
+    return places
+
+
+def fit(image: Image.Image, size: int) -> np.ndarray:
+    """Scale the shorter side to `size`, and keep the central square."""
+    return np.asarray(ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR))
+
+
+def require_room(size: int, name: str, advice: str = "set a smaller image_size, or use fewer images") -> None:
+    if size > (limit := machine.memory() // 3):
+        raise InputError(
+            f"{name} needs {size / 1e9:.1f} GB, and the limit is a third of the free memory, "
+            f"{limit / 1e9:.1f} GB: {advice}"
+        )
+
+
+def labelled(
+    name: str, x_train: np.ndarray, train: np.ndarray, x_test: np.ndarray, test: np.ndarray, *notes: str
+) -> Images:
+    """Number the classes of both splits together, so that a class missing from one shifts nothing."""
+    if len(train) < 2 or len(test) < 1:
+        raise InputError(f"{name} needs at least 2 training images and 1 test image")
+    classes, labels = np.unique(np.concatenate([train, test]), return_inverse=True)
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise InputError(f"{name} has {len(classes)} class(es); it needs from 2 to {MAX_CLASSES:,}")
+    y_train, y_test = np.split(labels.astype(np.int64), [len(train)])
+    if not np.isin(y_test, y_train).any():
+        raise InputError(f"{name}: no class of the test images, such as {test[0]}, has a training image")
+    for split, present in ("training", y_train), ("test", y_test):
+        if len(absent := np.delete(classes, present)):
+            shown = ", ".join(map(str, absent[:5])) + (
+                f" and {len(absent) - 5} more" if len(absent) > 5 else ""
+            )
+            notes += (f"{name}: no {split} images of class {shown}",)
+    return Images(name, x_train, y_train, x_test, y_test, len(classes), notes)

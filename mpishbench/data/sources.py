@@ -1,0 +1,53 @@
+"""From what `--dataset` says to images."""
+
+from pathlib import Path
+
+from mpishbench import machine, names
+from mpishbench.data import folder, npz, standard
+from mpishbench.data.images import Images
+from mpishbench.data.standard import STANDARD, Outline
+from mpishbench.errors import InputError
+from mpishbench.spec import Recipe
+
+SAMPLE = "fashion-sample"
+NAMES = [*STANDARD, SAMPLE]
+
+
+def locate(text: str) -> str | Path:
+    """A known name, or else a path. A folder that bears a known name is written `./name`."""
+    path = Path(text).expanduser()
+    if names.fold(text) not in map(names.fold, NAMES):
+        if path.exists():
+            return path.resolve() if path.name in ("", "..") else path.absolute()
+        if path.suffix or len(path.parts) > 1 or text.endswith("/"):
+            raise InputError(f"data set {text}: no such file or folder")
+    return names.lookup(text, NAMES, "data set")
+
+
+def name_of(source: str | Path) -> str:
+    return source if isinstance(source, str) else source.name if source.is_dir() else source.stem
+
+
+def load(source: str | Path, data_dir: Path | None, recipe: Recipe) -> Images:
+    if source == SAMPLE:
+        data = npz.read(Path(__file__).with_name(f"{SAMPLE}.npz"), SAMPLE)
+    elif isinstance(source, str):
+        data = standard.read(source, data_dir or machine.cache() / "data")
+    elif source.is_dir():
+        data = folder.read(source, name_of(source), recipe.image_size)
+    else:
+        data = npz.read(source, name_of(source))
+    return data.cut(recipe.train_size, recipe.test_size, recipe.image_size)
+
+
+def outline(source: str | Path, recipe: Recipe) -> Outline:
+    """The sizes of a data set, without fetching a standard one."""
+    if source not in STANDARD:
+        return Outline.of(load(source, None, recipe))
+    whole, side = STANDARD[str(source)][1], recipe.image_size
+    return Outline(
+        (whole.shape[0], side, side) if side else whole.shape,
+        whole.classes,
+        min(whole.train, recipe.train_size or whole.train),
+        min(whole.test, recipe.test_size or whole.test),
+    )

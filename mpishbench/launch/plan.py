@@ -1,0 +1,158 @@
+"""From a grid to its runs. Everything that can be refused is refused here, before any work."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from mpishbench import machine, models, names
+from mpishbench.activations import preflight, registry
+from mpishbench.activations.registry import Activation
+from mpishbench.data import sources
+from mpishbench.data.batches import settle_augment
+from mpishbench.engine.device import settle_precision
+from mpishbench.errors import InputError
+from mpishbench.models.layers import Shape
+from mpishbench.spec import MAX_RUNS, REVISION, Act, Grid, RunSpec
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An activation as the plan found it, and what a worker needs to find it again."""
+
+    reference: str
+    options: dict[str, Any]
+    name: str
+    label: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: RunSpec
+    act: Choice
+    source: str | Path
+    data_dir: Path | None
+    work: float  # a rough count of operations, for the time left
+
+
+class Chooser:
+    """Resolves a grid's activations for each data set and model, and checks each user's one once."""
+
+    def __init__(self, acts: Iterable[Act], precision: str, device: torch.device) -> None:
+        self.acts, self.precision, self.device = list(acts), precision, device
+        self.resolved: dict[str, Activation] = {}
+        for act in self.acts:
+            self._resolve(act.name, act.options)
+            for override in act.overrides:
+                self._resolve(act.name, act.options | override.options)
+                if override.model:
+                    models.resolve(override.model)
+
+    def _resolve(self, name: str, options: dict[str, Any]) -> Activation:
+        if (key := repr((name, options))) not in self.resolved:
+            self.resolved[key] = activation = registry.resolve(name, options)
+            if activation.root or options:
+                preflight.check(activation, self.precision)
+        return self.resolved[key]
+
+    def check_datasets(self, present: Iterable[str]) -> None:
+        known = [*sources.NAMES, *present]
+        for override in (each for act in self.acts for each in act.overrides if each.dataset):
+            names.lookup(str(override.dataset), known, "data set in an override")
+
+    def choices(self, dataset: str = "", model: str = "") -> list[Choice]:
+        found: dict[tuple[str, str], Choice] = {}
+        for act in self.acts:
+            options = dict(act.options)
+            for each in act.overrides:
+                wanted = (each.dataset or dataset, each.model or model.partition(":")[0])
+                if [*map(names.fold, wanted)] == [names.fold(dataset), names.fold(model.partition(":")[0])]:
+                    options |= each.options
+            activation = self._resolve(act.name, options)
+            label = act.label or self._resolve(act.name, act.options).label
+            choice = Choice(act.name, options, activation.name, label, activation.digest)
+            earlier = found.setdefault((choice.name, choice.digest), choice)
+            if act.label and earlier.label != label:
+                raise InputError(f"{earlier.label} and {label} are the same activation, {choice.name}")
+        return list(found.values())
+
+
+def work_per_image(model: str, shape: Shape, classes: int) -> float:
+    """Multiply-adds of a forward pass, with each activated element counted as 100."""
+    options = names.split_options(model)[1]
+    weights = options.get("depth", 0) * options.get("width", 500) ** 2 + math.prod(shape) * options.get(
+        "width", 0
+    )
+    if 16 * weights > machine.memory():
+        raise InputError(f"{model} needs {16 * weights / 1e9:.0f} GB to train: make it narrower or shallower")
+    if "depth" in options:
+        return weights + 500 * math.prod(shape)
+    total = 0
+
+    def count(layer: nn.Module, inputs: Any, output: torch.Tensor) -> None:
+        nonlocal total
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            total += output.numel() * layer.weight[0].numel()
+        total += 100 * output.numel() * isinstance(layer, nn.ReLU)
+
+    small = (shape[0], min(shape[1], 32), min(shape[2], 32))
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        network = models.build(model, small, classes, lambda channels: nn.ReLU()).eval()
+        for layer in network.modules():
+            layer.register_forward_hook(count)
+        network(torch.zeros(1, *small))
+    return total * math.prod(shape) / math.prod(small)
+
+
+def networks(grid: Grid) -> list[tuple[str, int | None]]:
+    return list(dict.fromkeys(each for text in grid.model for each in models.resolve(text, grid.layers)))
+
+
+def plan(grid: Grid, device: torch.device, data_dir: Path | None, note: Callable[[str], None]) -> list[Job]:
+    """The grid's runs, seed by seed, so that a grid stopped early is still a fair comparison."""
+    recipe, nets = grid.recipe, networks(grid)
+    located = list(dict.fromkeys(map(sources.locate, grid.dataset)))
+    if (count := len(located) * len(nets) * len(grid.act) * grid.seeds) > MAX_RUNS:
+        raise InputError(
+            f"{count:,} runs are more than the limit of {MAX_RUNS:,}: split the grid into commands"
+        )
+    precision = settle_precision(recipe.precision, device)
+    chooser = Chooser(grid.act, precision, device)
+    chooser.check_datasets(map(sources.name_of, located))
+    cells = []
+    for source in located:
+        data = sources.load(source, data_dir, recipe)
+        for text in data.notes:
+            note(text)
+        shared = {
+            "dataset": data.name,
+            "recipe": recipe,
+            "device": device.type,
+            "precision": precision,
+            "augment": settle_augment(recipe.augment, data.shape[0]),
+            "data_digest": data.digest,
+            "revision": REVISION,
+        }
+        for model, depth in nets:
+            work = work_per_image(model + (f":depth={depth}" if depth else ""), data.shape, data.classes)
+            work *= recipe.epochs * (3 * len(data.y_train) + len(data.y_test))
+            for act in chooser.choices(data.name, model):
+                fields = {
+                    "model": model,
+                    "depth": depth,
+                    "act": act.name,
+                    "label": act.label,
+                    "act_digest": act.digest,
+                }
+                cells.append((shared | fields, act, source, work))
+    jobs = [
+        Job(RunSpec(**fields, seed=seed), act, source, data_dir, work)  # type: ignore[arg-type]
+        for seed in range(grid.seeds)
+        for fields, act, source, work in cells
+    ]
+    return list({job.spec.id: job for job in jobs}.values())

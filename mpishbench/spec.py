@@ -1,0 +1,172 @@
+"""Frozen, validated descriptions of a recipe, a grid and one run."""
+
+import hashlib
+import json
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from mpishbench import names
+
+# Raise this when a change to the engine alters results, so that older runs are not reused.
+REVISION = 1
+MAX_RUNS = 20_000
+
+
+def _word(value: Any) -> Any:
+    return str(value).strip().lower()
+
+
+def _switch(value: Any) -> Any:
+    words = {"true": "on", "yes": "on", "false": "off", "no": "off", "none": "off"}
+    return words.get(_word(value), _word(value))
+
+
+def _listed(value: Any) -> list[Any]:
+    items = value if isinstance(value, list | tuple) else [value]
+    return [
+        part for item in items for part in ([item] if isinstance(item, dict) else names.split_list(str(item)))
+    ]
+
+
+def _depths(value: Any) -> list[int]:
+    return names.depths(",".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value))
+
+
+Word = BeforeValidator(_word)
+Listed = BeforeValidator(_listed)
+Options = Annotated[dict[str, Annotated[Any, BeforeValidator(names.literal)]], Field(default_factory=dict)]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Recipe(Frozen):
+    """How a network is trained. The defaults are the paper's; changing one changes every run's key."""
+
+    epochs: int = Field(100, ge=1, le=100_000)
+    batch_size: int = Field(128, ge=2)
+    lr: float = Field(0.001, gt=0)
+    optimizer: Annotated[Literal["adam", "adamw", "sgd"], Word] = "adam"
+    momentum: float = Field(0, ge=0, lt=1)
+    weight_decay: float = Field(0, ge=0)
+    schedule: Annotated[Literal["constant", "step", "cosine"], Word] = "constant"
+    step_epochs: int = Field(80, ge=1)
+    step_factor: float = Field(0.1, gt=0)
+    augment: Annotated[Literal["auto", "on", "off", "crop", "flip"], BeforeValidator(_switch)] = "auto"
+    normalize: bool = True
+    precision: Annotated[Literal["auto", "float32", "tf32", "bf16"], Word] = "auto"
+    train_size: int | None = Field(None, ge=2)
+    test_size: int | None = Field(None, ge=1)
+    image_size: int | None = Field(None, ge=1, le=1024)
+    fused: bool = True
+
+    @model_validator(mode="after")
+    def _nothing_is_ignored(self) -> "Recipe":
+        if self.momentum and self.optimizer != "sgd":
+            raise ValueError("momentum applies only with optimizer=sgd")
+        if self.schedule != "step" and self.changes().keys() & {"step_epochs", "step_factor"}:
+            raise ValueError("step_epochs and step_factor apply only with schedule=step")
+        return self
+
+    def changes(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+
+class Override(Frozen):
+    """Options that an activation takes on one data set, one model, or one pair of them."""
+
+    dataset: str | None = None
+    model: str | None = None
+    options: Options
+
+
+class Act(Frozen):
+    name: str
+    label: str | None = Field(None, min_length=1, max_length=80)
+    options: Options
+    overrides: tuple[Override, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        value = {"name": value} if isinstance(value, str) else value
+        if not isinstance(value, dict) or not isinstance(value.get("options", {}), dict):
+            return value
+        name, options = names.split_options(str(value.get("name", "")))
+        return {**value, "name": name, "options": options | value.get("options", {})}
+
+
+class Figure(Frozen):
+    """One figure of function shapes: activations, range controls as (a, b, c), or both."""
+
+    name: str = Field(pattern=r"^[\w-]+$")
+    title: str = ""
+    act: Annotated[tuple[Act, ...], Listed] = ()
+    range_control: tuple[tuple[float, float, float], ...] = ()
+
+
+class Grid(Frozen):
+    """Everything that flags and a preset can ask for."""
+
+    dataset: Annotated[tuple[str, ...], Listed, Field(min_length=1)]
+    model: Annotated[tuple[str, ...], Listed, Field(min_length=1)]
+    act: Annotated[tuple[Act, ...], Listed, Field(min_length=1)]
+    seeds: int = Field(5, ge=1)
+    layers: Annotated[tuple[int, ...], BeforeValidator(_depths)] = ()
+    level: Annotated[tuple[Literal["op", "step"], ...], Listed, Field(min_length=1)] = ("op", "step")
+    rounds: int = Field(10, ge=10, le=10_000)
+    recipe: Recipe = Recipe()
+    slurm: Options
+    figures: tuple[Figure, ...] = ()
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+class RunSpec(Frozen):
+    """One run. It holds names and digests, never folders, so it means the same on any machine."""
+
+    dataset: str
+    model: str
+    depth: int | None
+    act: str
+    label: str
+    recipe: Recipe
+    seed: int
+    device: str
+    precision: str
+    augment: str
+    data_digest: str
+    act_digest: str
+    revision: int
+
+    @cached_property
+    def key(self) -> str:
+        """What was asked. `check` joins on it, across edits of the source."""
+        return digest([self.dataset, self.model, self.depth, self.act, self.recipe.changes(), self.seed])
+
+    @cached_property
+    def conditions(self) -> dict[str, Any]:
+        """What must be equal for two runs on one data set and model to be compared, with `auto` settled."""
+        settled = {"precision": self.precision, "augment": self.augment, "device": self.device}
+        return self.recipe.changes() | settled | {"data": self.data_digest, "engine": self.revision}
+
+    @cached_property
+    def id(self) -> str:
+        """What decides the result. Reuse goes by it."""
+        return digest(
+            [self.dataset, self.model, self.depth, self.act, self.act_digest, self.conditions, self.seed]
+        )
+
+    @property
+    def network(self) -> str:
+        """The model as `--model` takes it, depth included."""
+        return self.model + (f":depth={self.depth}" if self.depth else "")
+
+    @property
+    def title(self) -> str:
+        return f"{self.dataset} {self.network} {self.label} seed {self.seed}"

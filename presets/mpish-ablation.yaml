@@ -1,0 +1,21 @@
+# How much do our reading of Mpish and its settings matter? The depth experiment at 30 layers:
+#     mpishbench train --preset mpish-ablation
+# The paper states that beta usually lies in [0, 0.5] and that range control steadies training.
+# It gives no ablation that we could read, so this one is ours. The recipe is paper-depth's.
+dataset: mnist
+model: mlp:depth=30
+act:
+  - mpish  # beta=0.2
+  - mpish:beta=0
+  - mpish:beta=0.1
+  - mpish:beta=0.3
+  - mpish:beta=0.5
+  - mpish:core=exp
+  - mpish:bounded=false
+optimizer: sgd
+lr: 0.02
+epochs: 10
+seeds: 3
+normalize: off
+augment: off
+precision: float32
