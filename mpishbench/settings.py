@@ -10,9 +10,10 @@ from pydantic import ValidationError
 
 from mpishbench import names
 from mpishbench.errors import InputError
-from mpishbench.spec import Grid, Recipe
+from mpishbench.spec import DATASETS, Grid, Recipe, listed
 
 DEFAULTS = {"dataset": "cifar10", "model": "squeezenet", "act": "relu,swish,mish,mpish"}
+TIMECOST = {"model": "squeezenet,mobilenet"}  # the two that take under five minutes on two cores
 FIELDS = [name for name in (*Grid.model_fields, *Recipe.model_fields) if name != "recipe"]
 MAX_PRESET_BYTES = 1 << 20
 
@@ -56,20 +57,16 @@ def read_preset(name: str | Path) -> dict[str, Any]:
 
 def _beside(folder: Path, key: str, value: Any) -> Any:
     """A file that a preset names is looked for beside the preset first."""
-    if key not in ("dataset", "act"):
-        return value
-    if isinstance(value, dict):
-        return {field: _beside(folder, key, each)[0] if field == "name" and each else each
-                for field, each in value.items()}  # fmt: skip
-    if isinstance(value, list):
-        return [_beside(folder, key, each) if isinstance(each, dict) else ",".join(_beside(folder, key, str(each)))
-                for each in value]  # fmt: skip
-    found = []
-    for part in names.split_list(value):
-        file = names.split_options(part)[0].rpartition(":")[0] if key == "act" else part
-        is_path = any(mark in file for mark in "./")
-        found.append(str(folder / part) if is_path and os.path.exists(folder / file) else part)  # noqa: PTH110
-    return found
+
+    def placed(item: Any) -> Any:
+        if isinstance(item, dict):
+            return item | {"name": placed(str(item.get("name", "")))}
+        file = names.split_options(item)[0].rpartition(":")[0] if key == "act" else item
+        is_path = key == "dataset" or file.endswith(".py")
+        here = is_path and names.fold(file) not in map(names.fold, DATASETS) and os.path.exists(folder / file)  # noqa: PTH110
+        return str(folder / item) if here else item
+
+    return [placed(each) for each in listed(value)] if key in ("dataset", "act") else value
 
 
 def _spelled(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

@@ -2,16 +2,20 @@
 
 import hashlib
 import json
+import os
+import re
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from mpishbench import names
+from mpishbench.errors import InputError
 
 # Raise this when a change to the engine alters results, so that older runs are not reused.
 REVISION = 1
 MAX_RUNS = 20_000
+DATASETS = ["cifar10", "cifar100", "mnist", "fashion-mnist", "fashion-sample"]
 
 
 def _word(value: Any) -> Any:
@@ -23,11 +27,18 @@ def _switch(value: Any) -> Any:
     return words.get(_word(value), _word(value))
 
 
-def _listed(value: Any) -> list[Any]:
-    items = value if isinstance(value, list | tuple) else [value]
-    return [
-        part for item in items for part in ([item] if isinstance(item, dict) else names.split_list(str(item)))
-    ]
+def listed(value: Any) -> list[Any]:
+    """Items from a list, a comma list, or a list of those. A path that holds a comma stays whole."""
+    found: list[Any] = []
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, dict):
+            found.append(item)
+        elif not isinstance(item, str | os.PathLike):
+            raise InputError(f"expected a name or a path, not a {type(item).__name__}")
+        else:
+            file = re.sub(r"(?<=\.py):[^,]*$", "", text := str(item))
+            found += [text] if os.path.exists(file) else names.split_list(text)  # noqa: PTH110
+    return found
 
 
 def _depths(value: Any) -> list[int]:
@@ -35,7 +46,7 @@ def _depths(value: Any) -> list[int]:
 
 
 Word = BeforeValidator(_word)
-Listed = BeforeValidator(_listed)
+Listed = BeforeValidator(listed)
 Options = Annotated[dict[str, Annotated[Any, BeforeValidator(names.literal)]], Field(default_factory=dict)]
 
 
@@ -117,6 +128,8 @@ class Grid(Frozen):
     seeds: int = Field(5, ge=1)
     layers: Annotated[tuple[int, ...], BeforeValidator(_depths)] = ()
     level: Annotated[tuple[Literal["op", "step"], ...], Listed, Field(min_length=1)] = ("op", "step")
+    mode: Annotated[tuple[Literal["eager", "fused"], ...], Listed, Field(min_length=1)] = ("eager", "fused")
+    preflight: bool = True
     rounds: int = Field(10, ge=10, le=10_000)
     recipe: Recipe = Recipe()
     slurm: Options
@@ -143,6 +156,7 @@ class RunSpec(Frozen):
     data_digest: str
     act_digest: str
     revision: int
+    suffix: str = ""  # of the data set's file
 
     @cached_property
     def key(self) -> str:
@@ -158,9 +172,12 @@ class RunSpec(Frozen):
     @cached_property
     def id(self) -> str:
         """What decides the result. Reuse goes by it."""
-        return digest(
-            [self.dataset, self.model, self.depth, self.act, self.act_digest, self.conditions, self.seed]
-        )
+        return digest([self.dataset, self.model, self.depth, self.act, self.act_digest, self.conditions, self.seed])
+
+    @property
+    def source(self) -> str:
+        """The data set as `--dataset` takes it."""
+        return self.dataset + self.suffix
 
     @property
     def network(self) -> str:

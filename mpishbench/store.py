@@ -191,9 +191,7 @@ def require(sources: Iterable[Path]) -> Records:
     """Like `load`, for commands that have nothing to do without results."""
     sources = list(sources)
     for source in sources:
-        if not (
-            source.is_file() or any(source.glob("runs/*/run.json")) or any(source.glob("timings/*.json"))
-        ):
+        if not (source.is_file() or any(source.glob("runs/*/run.json")) or any(source.glob("timings/*.json"))):
             raise InputError(
                 f"no results in {source}: run `mpishbench train --preset quick` or `mpishbench timecost` first"
             )

@@ -1,5 +1,4 @@
-# How much do our reading of Mpish and its settings matter? The depth experiment at 30 layers:
-#     mpishbench train --preset mpish-ablation
+# Mpish at 30 layers with other betas, the other core, and no range control.
 # The paper states that beta usually lies in [0, 0.5] and that range control steadies training.
 # It gives no ablation that we could read, so this one is ours. The recipe is paper-depth's.
 dataset: mnist

@@ -1,4 +1,4 @@
-# Figure 7: accuracy against depth. `mpishbench depth-sweep` starts from this preset.
+# Figure 7: accuracy against depth. `depth-sweep` starts from this.
 
 # The paper states: MNIST, 12 to 30 fully connected layers of 500 with BatchNorm and 25% dropout,
 # SGD, batch 128, one rate for all four activations, and the Mpish settings that are our defaults.

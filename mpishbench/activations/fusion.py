@@ -107,9 +107,7 @@ def _run(pair: Pair, norm: Norm | None, x: Tensor, skip: Tensor | None, state: l
         mean, variance = torch.batch_norm_update_stats(x.detach(), mean, variance, norm.momentum)
         norm.num_batches_tracked.add_(1)  # type: ignore[union-attr]
     assert mean is not None and variance is not None
-    return _Site.apply(
-        pair, (mean, torch.rsqrt(variance + norm.eps)), *inputs, norm.weight, norm.bias, *state
-    )
+    return _Site.apply(pair, (mean, torch.rsqrt(variance + norm.eps)), *inputs, norm.weight, norm.bias, *state)
 
 
 def eager(act: nn.Module, norm: Norm | None, x: Tensor, skip: Tensor | None) -> Tensor:
@@ -127,14 +125,7 @@ class Fused:
     def __call__(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
         act, norm = self.act, self.norm
         state = [*act.parameters(), *act.buffers()]
-        key = (
-            act.training,
-            skip is None,
-            x.ndim,
-            x.dtype,
-            x.device,
-            *((s.dtype, s.requires_grad) for s in state),
-        )
+        key = (act.training, skip is None, x.ndim, x.dtype, x.device, *((s.dtype, s.requires_grad) for s in state))
         if key not in self.pairs:
             self.pairs[key] = _prepare(act, norm is not None, x, skip is not None)
         pair = self.pairs[key]
@@ -152,9 +143,7 @@ def _signature(act: nn.Module) -> str:
             (id(type(each)), {key: value for key, value in vars(each).items() if key not in base})
             for each in act.modules()
         ]
-        return repr(
-            [settings, [(n, t.shape, t.dtype, t.requires_grad) for n, t in kernels.state(act).items()]]
-        )
+        return repr([settings, [(n, t.shape, t.dtype, t.requires_grad) for n, t in kernels.state(act).items()]])
 
 
 _built: dict[tuple[str, Form], Pair | Unfusable] = {}
@@ -179,9 +168,7 @@ def _prepare(act: nn.Module, norm: bool, x: Tensor, skip: bool) -> Pair | None:
         ):
             if known is None:
                 private = copy.deepcopy(act)
-                operators = _operators(
-                    private, torch.linspace(-2, 2, torch.Size(shape).numel()).view(shape), x
-                )
+                operators = _operators(private, torch.linspace(-2, 2, torch.Size(shape).numel()).view(shape), x)
                 if not (norm or skip) and len(operators) == 1 and operators[0] in MEMORY_BOUND:
                     return None
                 known = Pair(private, form, *(kernels.build(private, form, way) for way in (False, True)))
@@ -223,9 +210,7 @@ def _check(pair: Pair, shape: tuple[int, ...]) -> None:
     form, generator = pair.form, torch.Generator().manual_seed(0)
     x, skip, grad = (torch.randn(shape, generator=generator).mul(k).to(form.dtype) for k in (3, 1, 1))
 
-    def outcome(
-        call: Callable[..., Tensor], device: Any, dtype: torch.dtype, wide: torch.dtype
-    ) -> list[Tensor]:
+    def outcome(call: Callable[..., Tensor], device: Any, dtype: torch.dtype, wide: torch.dtype) -> list[Tensor]:
         act = copy.deepcopy(pair.act).to(device, wide if call is eager else None)
         kind = nn.BatchNorm2d if len(shape) == 4 else nn.BatchNorm1d
         norm = kind(shape[1], device=device, dtype=wide) if form.norm else None

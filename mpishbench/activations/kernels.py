@@ -69,9 +69,7 @@ def build(act: nn.Module, form: Form, backward: bool) -> Kernel:
 
     def activate(z: Tensor, values: list[Tensor]) -> Tensor:
         z = z.clone()  # the activation may write into it
-        named = {
-            name: widen(v) if v.is_floating_point() else v for name, v in zip(tensors, values, strict=True)
-        }
+        named = {name: widen(v) if v.is_floating_point() else v for name, v in zip(tensors, values, strict=True)}
         with _ClosedForms():
             y = torch.func.functional_call(act, named, z.unsqueeze(3) if form.ndim == 4 else z)
         return y.squeeze(3) if form.ndim == 4 else y
@@ -86,9 +84,7 @@ def build(act: nn.Module, form: Form, backward: bool) -> Kernel:
         x = rest.pop(0)
         with torch.enable_grad():
             z = before(x, rest).detach().requires_grad_()
-            values = [
-                each.detach().requires_grad_(wanted) for each, wanted in zip(rest, trained, strict=True)
-            ]
+            values = [each.detach().requires_grad_(wanted) for each, wanted in zip(rest, trained, strict=True)]
             y = activate(z, values)
             leaves = [z, *(each for each in values if each.requires_grad)]
             dz, *dstate = torch.autograd.grad(y, leaves, flip(grad).to(y.dtype), materialize_grads=True)
@@ -106,9 +102,7 @@ def build(act: nn.Module, form: Form, backward: bool) -> Kernel:
 def norm_backward(dtype: torch.dtype, device: torch.device, in_place: bool) -> Kernel:
     """The kernel `(dz, x, mean, scale, offset, slope) -> [dx]`, which ends BatchNorm's backward pass."""
 
-    def graph(
-        dz: Tensor, x: Tensor, mean: Tensor, scale: Tensor, offset: Tensor, slope: Tensor
-    ) -> list[Tensor]:
+    def graph(dz: Tensor, x: Tensor, mean: Tensor, scale: Tensor, offset: Tensor, slope: Tensor) -> list[Tensor]:
         dx = (widen(dz) - offset - (widen(x) - mean) * slope) * scale
         return [dz.copy_(dx) if in_place else dx.to(dtype)]
 

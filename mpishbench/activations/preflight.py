@@ -13,24 +13,22 @@ CHANNELS = 8
 LIMIT = 1e4
 
 
-def check(activation: Activation, precision: str, ndims: tuple[int, ...] = (4,)) -> None:
-    """`ndims` are the kinds of site that it will meet: 4 after a convolution, 2 after a linear layer."""
-    shapes = [(6, CHANNELS, 4, 4)[:ndim] for ndim in ndims]
+def check(activation: Activation, precision: str, ndim: int = 4) -> None:
+    shape = (6, CHANNELS, 4, 4)[:ndim]
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        for shape in shapes:
-            try:
-                torch.default_generator.manual_seed(0)
-                module = activation(CHANNELS)
-                _finite(module, shape, torch.float32)
-                if precision == "bf16":
-                    with torch.autocast("cpu", torch.bfloat16):
-                        _finite(module, shape, torch.bfloat16)
-                _gradients(module, shape)
-            except InputError as fault:
-                raise InputError(f"{activation.label}: {fault}") from None
-            except (Exception, SystemExit) as error:
-                cause = describe(error, activation.root)
-                raise InputError(f"{activation.label} fails on an input of shape {shape}: {cause}") from None
+        try:
+            torch.default_generator.manual_seed(0)
+            module = activation(CHANNELS)
+            _finite(module, shape, torch.float32)
+            if precision == "bf16":
+                with torch.autocast("cpu", torch.bfloat16):
+                    _finite(module, shape, torch.bfloat16)
+            _gradients(module, shape)
+        except InputError as fault:
+            raise InputError(f"{activation.label}: {fault}") from None
+        except (Exception, SystemExit) as error:
+            cause = describe(error, activation.root)
+            raise InputError(f"{activation.label} fails on an input of shape {shape}: {cause}") from None
 
 
 def _call(module: nn.Module, x: Tensor) -> Tensor:
@@ -63,17 +61,13 @@ def _finite(module: nn.Module, shape: tuple[int, ...], dtype: torch.dtype) -> No
             raise InputError("no gradient flows through it")
         results = {"its value": y, "its gradient": dx}
         results |= {
-            f"the gradient of {name}": each
-            for name, each in zip(trained, rest, strict=True)
-            if each is not None
+            f"the gradient of {name}": each for name, each in zip(trained, rest, strict=True) if each is not None
         }
         for what, result in results.items():
             if (bad := ~result.isfinite()).any():
                 at = x[bad][0].item() if result.shape == x.shape else value
                 where = "for ordinary inputs" if at is None else f"at x = {at:.4g}"
-                raise InputError(
-                    f"{what} is {result[bad][0].item()} {where} in {str(dtype).removeprefix('torch.')}"
-                )
+                raise InputError(f"{what} is {result[bad][0].item()} {where} in {str(dtype).removeprefix('torch.')}")
 
 
 def _handwritten(y: Tensor) -> bool:
@@ -91,9 +85,7 @@ def _gradients(module: nn.Module, shape: tuple[int, ...]) -> None:
     """Hold a hand-written backward to central differences. `surrogate_gradient = True` opts out."""
     x = 2 * torch.randn(shape, dtype=torch.float64)
     owner = getattr(module, "function", module)
-    if getattr(owner, "surrogate_gradient", False) or not _handwritten(
-        _call(module, x.float().requires_grad_())
-    ):
+    if getattr(owner, "surrogate_gradient", False) or not _handwritten(_call(module, x.float().requires_grad_())):
         return
     module, weights = copy.deepcopy(module).double(), torch.rand_like(x) + 0.5
 
@@ -101,17 +93,11 @@ def _gradients(module: nn.Module, shape: tuple[int, ...]) -> None:
         torch.default_generator.manual_seed(0)
         return (module(x.clone()) * weights).sum()
 
-    leaves = {
-        "x": x.requires_grad_(),
-        **{name: each for name, each in module.named_parameters() if each.requires_grad},
-    }
+    leaves = {"x": x.requires_grad_(), **{name: each for name, each in module.named_parameters() if each.requires_grad}}
     grads = torch.autograd.grad(total(), list(leaves.values()), materialize_grads=True)
     for (name, leaf), grad in zip(leaves.items(), grads, strict=True):
         for index in range(min(leaf.numel(), 48)):
-            given, slopes = (
-                grad.flatten()[index].item(),
-                [_slope(total, leaf, index, h) for h in (1e-6, 1e-3)],
-            )
+            given, slopes = (grad.flatten()[index].item(), [_slope(total, leaf, index, h) for h in (1e-6, 1e-3)])
             if not any(abs(given - each) <= 2e-3 * (0.1 + abs(each)) for each in slopes):
                 scale = weights.flatten()[index].item() if leaf is x else 1
                 raise InputError(

@@ -55,7 +55,7 @@ def builtin_options(name: str) -> dict[str, inspect.Parameter]:
 
 
 def resolve(name: str, options: Mapping[str, Any]) -> Activation:
-    target: Callable[..., Any]
+    target: Any
     if name.endswith(".py") or (":" in name and names.fold(name.partition(":")[0]) not in _FOLDED):
         loaded = user.load(name)
         target, name, digest, root = loaded.target, loaded.name, loaded.digest, loaded.root

@@ -26,18 +26,14 @@ def settle_augment(augment: str, channels: int) -> str:
 class Batches:
     """One split. `start` lays out an epoch, and each `take` moves a cursor through it."""
 
-    def __init__(
-        self, data: Images, train: bool, augment: str, normalize: bool, device: torch.device
-    ) -> None:
+    def __init__(self, data: Images, train: bool, augment: str, normalize: bool, device: torch.device) -> None:
         x, y = (data.x_train, data.y_train) if train else (data.x_test, data.y_test)
         self.x, self.y = torch.from_numpy(x).to(device), torch.from_numpy(y).to(device)
         self.shuffle = train
         self.crop, self.flip = (train and augment in ("on", each) for each in ("crop", "flip"))
         mean, std = data.moments if normalize else (0, 255)
         self.mean, self.std = (torch.tensor(each, dtype=torch.float32, device=device) for each in (mean, std))
-        self.plan = torch.zeros(
-            (len(y), 4), dtype=torch.int64, device=device
-        )  # example, down, right, flipped
+        self.plan = torch.zeros((len(y), 4), dtype=torch.int64, device=device)  # example, down, right, flipped
         self.cursor = torch.zeros((), dtype=torch.int64, device=device)
         self.steps = torch.arange(max(x.shape[:3]), device=device)
 
@@ -61,9 +57,7 @@ class Batches:
         if self.crop or self.flip:
             across = self.steps[:width]
             rows = (self.steps[:height] + down[:, None])[:, :, None]
-            columns = (torch.where(flipped[:, None] > 0, width - 1 - across, across) + right[:, None])[
-                :, None
-            ]
+            columns = (torch.where(flipped[:, None] > 0, width - 1 - across, across) + right[:, None])[:, None]
             near_rows, near_columns = rows.clamp(0, height - 1), columns.clamp(0, width - 1)
             pixels = (index[:, None, None] * height + near_rows) * width + near_columns
             x = self.x.view(-1, channels).index_select(0, pixels.view(-1)).view(size, height, width, channels)

@@ -14,8 +14,21 @@ from mpishbench.data.images import Images, fit, labelled, place_in_class, requir
 from mpishbench.errors import InputError
 from mpishbench.spec import REVISION, digest
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
-SUFFIXES += (".avif", ".heic")
+SUFFIXES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".gif",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+    ".avif",
+    ".heic",
+)
 TRAIN, TEST = ("train", "training"), ("test", "testing", "val", "valid", "validation")
 MAX_FILES, MAX_KEPT_SIDE, DEFAULT_SIDE, HELD_OUT = 2_000_000, 64, 32, 0.2
 
@@ -49,9 +62,7 @@ def read(root: Path, name: str, size: int | None) -> Images:
     train_root = next((children[each] for each in TRAIN if each in children), root)
     train = _listing(train_root)
     if not train:
-        raise InputError(
-            f"{train_root} has no images in class folders, such as {train_root / 'cat' / '1.png'}"
-        )
+        raise InputError(f"{train_root} has no images in class folders, such as {train_root / 'cat' / '1.png'}")
     # A test folder without class folders is unlabelled, as competitions give it, and is passed over.
     tests = (_listing(children[each]) for each in TEST if each in children and _folders(children[each]))
     test = next(filter(None, tests), [])
@@ -128,6 +139,4 @@ def _decode(path: str, size: int | None) -> np.ndarray:
             image = image.convert("RGB")
             return fit(image, size) if size else np.asarray(image)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(
-            f"cannot read the image {path} ({type(error).__name__}): convert or remove it"
-        ) from None
+        raise InputError(f"cannot read the image {path} ({type(error).__name__}): convert or remove it") from None

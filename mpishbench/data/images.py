@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -51,7 +52,7 @@ class Images:
 
     def cut(self, train_size: int | None, test_size: int | None, image_size: int | None) -> "Images":
         """The same subset on every call, with each class in proportion."""
-        parts = {}
+        parts: dict[str, Any] = {}
         for split, size in ("train", train_size), ("test", test_size):
             x, y = getattr(self, f"x_{split}"), getattr(self, f"y_{split}")
             if size and size < len(y):
@@ -59,15 +60,9 @@ class Images:
                 x, y = x[chosen], y[chosen]
             if image_size and x.shape[1:3] != (image_size, image_size):
                 require_room(len(x) * image_size**2 * x.shape[3], self.name)
-                planes = (
-                    fit(Image.fromarray(plane), image_size) for each in x for plane in each.transpose(2, 0, 1)
-                )
-                fitted = np.fromiter(
-                    planes, np.dtype((np.uint8, (image_size, image_size))), len(x) * x.shape[3]
-                )
-                x = np.ascontiguousarray(
-                    fitted.reshape(len(x), -1, image_size, image_size).transpose(0, 2, 3, 1)
-                )
+                planes = (fit(Image.fromarray(plane), image_size) for each in x for plane in each.transpose(2, 0, 1))
+                fitted = np.fromiter(planes, np.dtype((np.uint8, (image_size, image_size))), len(x) * x.shape[3])
+                x = np.ascontiguousarray(fitted.reshape(len(x), -1, image_size, image_size).transpose(0, 2, 3, 1))
             parts |= {f"x_{split}": x, f"y_{split}": y}
         return replace(self, **parts)
 
@@ -109,8 +104,6 @@ def labelled(
         raise InputError(f"{name}: no class of the test images, such as {test[0]}, has a training image")
     for split, present in ("training", y_train), ("test", y_test):
         if len(absent := np.delete(classes, present)):
-            shown = ", ".join(map(str, absent[:5])) + (
-                f" and {len(absent) - 5} more" if len(absent) > 5 else ""
-            )
+            shown = ", ".join(map(str, absent[:5])) + (f" and {len(absent) - 5} more" if len(absent) > 5 else "")
             notes += (f"{name}: no {split} images of class {shown}",)
     return Images(name, x_train, y_train, x_test, y_test, len(classes), notes)

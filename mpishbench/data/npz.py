@@ -21,15 +21,11 @@ def read(path: Path, name: str) -> Images:
             size = sum(each.file_size for each in archive.infolist())
         require_room(size, path.name, "save fewer or smaller images, as uint8")
         with np.load(path, allow_pickle=False) as file:
-            x_train, y_train, x_test, y_test = (
-                _array(file, kind, split) for split in SPLITS for kind in WORDS
-            )
+            x_train, y_train, x_test, y_test = (_array(file, kind, split) for split in SPLITS for kind in WORDS)
         x_train, x_test = _bytes(_channels_last(x_train, "x_train"), _channels_last(x_test, "x_test"))
         y_train, y_test = _labels(y_train, len(x_train), "y_train"), _labels(y_test, len(x_test), "y_test")
         if x_train.shape[1:] != x_test.shape[1:]:
-            raise InputError(
-                f"training images are {x_train.shape[1:]}, but test images are {x_test.shape[1:]}"
-            )
+            raise InputError(f"training images are {x_train.shape[1:]}, but test images are {x_test.shape[1:]}")
     except (zipfile.BadZipFile, zlib.error, EOFError):
         raise InputError(f"{path} is damaged, or is not an .npz file") from None
     except (ValueError, OSError, MemoryError) as error:
@@ -39,9 +35,7 @@ def read(path: Path, name: str) -> Images:
 
 def _array(file: np.lib.npyio.NpzFile, kind: str, split: str) -> np.ndarray:
     present = {fold(key): key for key in file.files}
-    spellings = [
-        each for part in SPLITS[split] for word in WORDS[kind] for each in (word + part, part + word)
-    ]
+    spellings = [each for part in SPLITS[split] for word in WORDS[kind] for each in (word + part, part + word)]
     if (key := next((present[each] for each in spellings if each in present), None)) is None:
         raise InputError(f"no array {kind}_{split}; it has {', '.join(file.files) or 'none'}")
     try:
@@ -78,9 +72,7 @@ def _bytes(*splits: np.ndarray) -> list[np.ndarray]:
         raise InputError("the images hold NaN or infinite values")
     low, high = min(each[0] for each in ranges), max(each[1] for each in ranges)
     if high > 16 and any(each[1] <= 1 for each in ranges):
-        raise InputError(
-            f"training pixels reach {ranges[0][1]:g} and test pixels {ranges[1][1]:g}; use one scale"
-        )
+        raise InputError(f"training pixels reach {ranges[0][1]:g} and test pixels {ranges[1][1]:g}; use one scale")
     scales = [(0, 1), (-1, 1), (0, 255)] + [(0, 65535)] * (splits[0].dtype == np.uint16 and high > 4095)
     fitting = [(first, last) for first, last in scales if first - 1e-3 <= low and high <= last + 1e-3]
     whole = all((x[:100] == np.rint(x[:100].astype(np.float32))).all() for x in splits)

@@ -7,21 +7,20 @@ from mpishbench.data import folder, npz, standard
 from mpishbench.data.images import Images
 from mpishbench.data.standard import STANDARD, Outline
 from mpishbench.errors import InputError
-from mpishbench.spec import Recipe
+from mpishbench.spec import DATASETS, Recipe
 
 SAMPLE = "fashion-sample"
-NAMES = [*STANDARD, SAMPLE]
 
 
 def locate(text: str) -> str | Path:
     """A known name, or else a path. A folder that bears a known name is written `./name`."""
     path = Path(text).expanduser()
-    if names.fold(text) not in map(names.fold, NAMES):
+    if names.fold(text) not in map(names.fold, DATASETS):
         if path.exists():
             return path.resolve() if path.name in ("", "..") else path.absolute()
         if path.suffix or len(path.parts) > 1 or text.endswith("/"):
             raise InputError(f"data set {text}: no such file or folder")
-    return names.lookup(text, NAMES, "data set")
+    return names.lookup(text, DATASETS, "data set")
 
 
 def name_of(source: str | Path) -> str:

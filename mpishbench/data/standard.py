@@ -57,13 +57,7 @@ def read(name: str, folder: Path) -> Images:
             if not file.exists():
                 data = _whole(_existing(name, folder) or _download(name, folder), folder)
                 with store.replacing(file) as out:
-                    np.savez(
-                        out,
-                        x_train=data.x_train,
-                        y_train=data.y_train,
-                        x_test=data.x_test,
-                        y_test=data.y_test,
-                    )
+                    np.savez(out, x_train=data.x_train, y_train=data.y_train, x_test=data.x_test, y_test=data.y_test)
     return _whole(npz.read(file, name), file)
 
 
@@ -84,7 +78,7 @@ def _source(name: str) -> Any:
 
 
 def _open(name: str, folder: Path, download: bool) -> Images:
-    arrays = []
+    arrays: list[Any] = []
     for train in True, False:
         split = _source(name)(str(folder), train=train, download=download)
         x = np.asarray(split.data)
@@ -103,11 +97,7 @@ def _download(name: str, folder: Path) -> Images:
     """Work in a scratch folder, so that a broken download leaves nothing that looks whole."""
     source, scratch = _source(name), folder / f".{name}.download"
     if hasattr(source, "resources"):
-        place, files, origin = (
-            Path(source.__name__, "raw"),
-            [each[0] for each in source.resources],
-            source.mirrors[0],
-        )
+        place, files, origin = (Path(source.__name__, "raw"), [each[0] for each in source.resources], source.mirrors[0])
     else:
         place, files, origin = Path(), [source.filename], source.url.rpartition("/")[0]
     before = socket.getdefaulttimeout()

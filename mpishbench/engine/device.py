@@ -13,10 +13,7 @@ from mpishbench.errors import InputError
 
 def choose(asked: str | None) -> list[torch.device]:
     """The devices to share out. `cuda` means every visible GPU, and `cuda:0,cuda:2` some of them."""
-    gpus, has_mps = (
-        torch.cuda.device_count() if torch.cuda.is_available() else 0,
-        torch.backends.mps.is_available(),
-    )
+    gpus, has_mps = (torch.cuda.device_count() if torch.cuda.is_available() else 0, torch.backends.mps.is_available())
     text = (asked or "auto").lower().replace(" ", "")
     if text == "auto":
         text = "cuda" if gpus else "mps" if has_mps else "cpu"

@@ -21,6 +21,7 @@ class Progress:
     fraction: float
     epoch: int
     accuracy: float | None  # of the last whole epoch
+    notes: list[str]
 
 
 def score(accuracies: list[float]) -> float:
@@ -42,10 +43,7 @@ def train(
         _observe(trainer, learned)
     trainer.capture()
     run.parameters = models.parameter_count(trainer.model)
-    run.kernels, run.step = (
-        "fused" if trainer.fused else "eager",
-        "captured" if trainer.replays else "ordinary",
-    )
+    run.kernels, run.step = ("fused" if trainer.fused else "eager", "captured" if trainer.replays else "ordinary")
     run.notes = trainer.notes
     history, saved_at, reported_at = run.history, time.monotonic(), 0.0
     # An evaluation step is about a third of a training step.
@@ -57,8 +55,8 @@ def train(
                 trainer.step(training, size)
                 done += 3 * size if training else size
                 if time.monotonic() - reported_at > 0.25:
-                    reported_at, last = time.monotonic(), (history.test_accuracy or [None])[-1]
-                    report(Progress((epoch + done / sum(work.values())) / epochs, epoch + 1, last))
+                    reported_at, last = time.monotonic(), history.test_accuracy[-1] if epoch else None
+                    report(Progress((epoch + done / sum(work.values())) / epochs, epoch + 1, last, run.notes))
             results.append(trainer.totals(training))
         (train_loss, train_accuracy), (test_loss, test_accuracy) = results
         history.train_loss.append(train_loss)
@@ -111,10 +109,7 @@ def _checkpoint(trainer: Trainer, run: Run, learned: Learned, folder: RunFolder)
 def _resume(trainer: Trainer, run: Run, learned: Learned, folder: RunFolder) -> bool:
     try:
         content = torch.load(folder.checkpoint, map_location="cpu", weights_only=True)
-        earlier, values = (
-            Run.model_validate_json(content["run"]),
-            Learned.model_validate_json(content["learned"]),
-        )
+        earlier, values = (Run.model_validate_json(content["run"]), Learned.model_validate_json(content["learned"]))
     except (RuntimeError, OSError, EOFError, KeyError, IndexError, ValueError, pickle.UnpicklingError):
         trainer.notes.append("started again, because its checkpoint was unreadable")
         return False

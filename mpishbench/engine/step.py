@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +25,7 @@ def learning_rate(recipe: Recipe, epoch: int) -> float:
 
 def make_optimizer(model: nn.Module, recipe: Recipe, lr: Tensor) -> torch.optim.Optimizer:
     shaping = {each for site in sites(model) for each in site.act.parameters()}
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [each for each in model.parameters() if each not in shaping]},
         {"params": [each for each in model.parameters() if each in shaping], "weight_decay": 0},
     ]
@@ -38,24 +39,13 @@ class Trainer:
     """A network with its data and optimizer. Training, timing and estimating all call `step`."""
 
     def __init__(
-        self,
-        model: str,
-        act: Factory,
-        data: Images,
-        recipe: Recipe,
-        seed: int,
-        device: torch.device,
-        precision: str,
+        self, model: str, act: Factory, data: Images, recipe: Recipe, seed: int, device: torch.device, precision: str
     ) -> None:
         self.recipe, self.seed, self.device, self.precision = recipe, seed, device, precision
         augment = settle_augment(recipe.augment, data.shape[0])
-        self.batches = {
-            each: Batches(data, each, augment, recipe.normalize, device) for each in (True, False)
-        }
+        self.batches = {each: Batches(data, each, augment, recipe.normalize, device) for each in (True, False)}
         # BatchNorm can't train on a single example.
-        self.sizes = {
-            each: batch_sizes(len(self.batches[each]), recipe.batch_size, 1 + each) for each in (True, False)
-        }
+        self.sizes = {each: batch_sizes(len(self.batches[each]), recipe.batch_size, 1 + each) for each in (True, False)}
         self.model = network.build(model, data.shape, data.classes, act, seed, device)
         self.notes: list[str] = []
         self.fused = recipe.fused
@@ -103,9 +93,7 @@ class Trainer:
 
     def state(self) -> list[Tensor]:
         """Every tensor that a step changes. The optimizer's come last, as they appear only on first use."""
-        moments = [
-            each for entry in self.optimizer.state.values() for each in entry.values() if each is not None
-        ]
+        moments = [each for entry in self.optimizer.state.values() for each in entry.values() if each is not None]
         cursors = [each.cursor for each in self.batches.values()]
         return [*self.model.parameters(), *self.model.buffers(), self.loss, self.correct, *cursors, *moments]
 

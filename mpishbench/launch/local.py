@@ -27,9 +27,7 @@ def seats(devices: Sequence[torch.device], jobs: int | None, threads: int | None
     if not 1 <= count <= MAX_JOBS or not 1 <= (1 if threads is None else threads) <= 1024:
         raise InputError(f"--jobs runs from 1 to {MAX_JOBS}, and --threads from 1 to 1024")
     chosen = [devices[place % len(devices)] for place in range(count)]
-    return [
-        Seat(each, threads or max(1, machine.cores() // count), chosen.count(each) > 1) for each in chosen
-    ]
+    return [Seat(each, threads or max(1, machine.cores() // count), chosen.count(each) > 1) for each in chosen]
 
 
 def missing(jobs: Sequence[Job], policy: Policy) -> list[Job]:
@@ -40,9 +38,7 @@ def tidy(jobs: Sequence[Job], policy: Policy) -> None:
     """Give reused runs the label that is asked for now, and drop a checkpoint that a kill left behind."""
     for job in jobs:
         folder = RunFolder.of(policy.out, job.spec)
-        if (run := policy.finished(folder)) and (
-            run.spec.label != job.spec.label or folder.checkpoint.exists()
-        ):
+        if (run := policy.finished(folder)) and (run.spec.label != job.spec.label or folder.checkpoint.exists()):
             with folder.lock():
                 run.spec = run.spec.model_copy(update={"label": job.spec.label})
                 store.write(folder.record, run)
@@ -53,7 +49,7 @@ def train(jobs: Sequence[Job], policy: Policy, places: Sequence[Seat], display: 
     # A run that another command holds goes to the back of the queue, and is then waited for.
     queue = deque((job, False) for job in jobs)
     events = pool.run(queue, lambda item: partial(tasks.train, item[0], policy, item[1]), places)
-    with closing(events):  # type: ignore[type-var]
+    with closing(events):
         for (job, _), kind, value in events:
             if kind != "result":
                 display.update(job, value)
@@ -93,7 +89,7 @@ def estimate(jobs: Sequence[Job], policy: Policy, places: Sequence[Seat]) -> tup
     samples = list({kind(job): job for job in jobs}.values())
     samples *= -(-min(len(places), len(jobs)) // max(1, len(samples)))  # as many at once as there will be
     events = pool.run(deque(samples), lambda job: partial(tasks.estimate, job), places)
-    with closing(events):  # type: ignore[type-var]
+    with closing(events):
         for job, what, value in events:
             if what == "event":
                 start_up = start_up or time.perf_counter() - began
@@ -106,9 +102,7 @@ def estimate(jobs: Sequence[Job], policy: Policy, places: Sequence[Seat]) -> tup
         run = RunFolder.of(policy.out, job.spec).run()
         done = len(run.history.seconds) if run and not run.finished and policy.trusts(run) else 0
         first, setup, epoch = rates[kind(job)]
-        seconds[job.spec.id] = (setup if kind(job) in warm else first) + epoch * (
-            job.spec.recipe.epochs - done
-        )
+        seconds[job.spec.id] = (setup if kind(job) in warm else first) + epoch * (job.spec.recipe.epochs - done)
         warm.add(kind(job))
         heapq.heapreplace(ends, ends[0] + seconds[job.spec.id])
     return seconds, max(ends) if jobs else 0

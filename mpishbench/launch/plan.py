@@ -17,7 +17,7 @@ from mpishbench.data.batches import settle_augment
 from mpishbench.engine.device import settle_precision
 from mpishbench.errors import InputError
 from mpishbench.models.layers import Shape
-from mpishbench.spec import MAX_RUNS, REVISION, Act, Grid, RunSpec
+from mpishbench.spec import DATASETS, MAX_RUNS, REVISION, Grid, RunSpec
 
 
 @dataclass(frozen=True)
@@ -41,39 +41,47 @@ class Job:
 
 
 class Chooser:
-    """Resolves a grid's activations for each data set and model, and checks each user's one once."""
+    """Resolves a grid's activations for each data set and model, and checks those that need it."""
 
-    def __init__(self, acts: Iterable[Act], precision: str, device: torch.device) -> None:
-        self.acts, self.precision, self.device = list(acts), precision, device
+    def __init__(self, grid: Grid, precision: str) -> None:
+        self.acts, self.precision, self.checking = grid.act, precision, grid.preflight
         self.resolved: dict[str, Activation] = {}
+        self.checked: set[tuple[str, str, int]] = set()
         for act in self.acts:
             self._resolve(act.name, act.options)
             for override in act.overrides:
                 self._resolve(act.name, act.options | override.options)
                 if override.model:
-                    models.resolve(override.model)
+                    names.lookup(override.model, models.MODELS, "model in an override")
 
     def _resolve(self, name: str, options: dict[str, Any]) -> Activation:
         if (key := repr((name, options))) not in self.resolved:
-            self.resolved[key] = activation = registry.resolve(name, options)
-            if activation.root or options:
-                preflight.check(activation, self.precision)
+            self.resolved[key] = registry.resolve(name, options)
         return self.resolved[key]
 
     def check_datasets(self, present: Iterable[str]) -> None:
-        known = [*sources.NAMES, *present]
+        known = [*DATASETS, *present]
         for override in (each for act in self.acts for each in act.overrides if each.dataset):
             names.lookup(str(override.dataset), known, "data set in an override")
 
-    def choices(self, dataset: str = "", model: str = "") -> list[Choice]:
+    def _check(self, activation: Activation, family: str) -> None:
+        """A built-in one at its defaults is covered by our tests."""
+        for ndim in models.site_ranks(family) if self.checking and (activation.root or ":" in activation.name) else ():
+            if (key := (activation.name, activation.digest, ndim)) not in self.checked:
+                preflight.check(activation, self.precision, ndim)
+                self.checked.add(key)
+
+    def choices(self, dataset: str = "", model: str = "", check: bool = True) -> list[Choice]:
         found: dict[tuple[str, str], Choice] = {}
+        family = model.partition(":")[0]
         for act in self.acts:
             options = dict(act.options)
             for each in act.overrides:
-                wanted = (each.dataset or dataset, each.model or model.partition(":")[0])
-                if [*map(names.fold, wanted)] == [names.fold(dataset), names.fold(model.partition(":")[0])]:
+                if names.fold(f"{each.dataset or dataset}/{each.model or family}") == names.fold(f"{dataset}/{family}"):
                     options |= each.options
             activation = self._resolve(act.name, options)
+            if check:
+                self._check(activation, family)
             label = act.label or self._resolve(act.name, act.options).label
             choice = Choice(act.name, options, activation.name, label, activation.digest)
             earlier = found.setdefault((choice.name, choice.digest), choice)
@@ -85,9 +93,7 @@ class Chooser:
 def work_per_image(model: str, shape: Shape, classes: int) -> float:
     """Multiply-adds of a forward pass, with each activated element counted as 100."""
     options = names.split_options(model)[1]
-    weights = options.get("depth", 0) * options.get("width", 500) ** 2 + math.prod(shape) * options.get(
-        "width", 0
-    )
+    weights = options.get("depth", 0) * options.get("width", 500) ** 2 + math.prod(shape) * options.get("width", 0)
     if 16 * weights > machine.memory():
         raise InputError(f"{model} needs {16 * weights / 1e9:.0f} GB to train: make it narrower or shallower")
     if "depth" in options:
@@ -102,11 +108,15 @@ def work_per_image(model: str, shape: Shape, classes: int) -> float:
 
     small = (shape[0], min(shape[1], 32), min(shape[2], 32))
     with torch.random.fork_rng(devices=[]), torch.no_grad():
-        network = models.build(model, small, classes, lambda channels: nn.ReLU()).eval()
-        for layer in network.modules():
+        built = models.build(model, small, classes, lambda channels: nn.ReLU()).eval()
+        for layer in built.modules():
             layer.register_forward_hook(count)
-        network(torch.zeros(1, *small))
+        built(torch.zeros(1, *small))
     return total * math.prod(shape) / math.prod(small)
+
+
+def network(model: str, depth: int | None) -> str:
+    return model + (f":depth={depth}" if depth else "")
 
 
 def networks(grid: Grid) -> list[tuple[str, int | None]]:
@@ -118,12 +128,12 @@ def plan(grid: Grid, device: torch.device, data_dir: Path | None, note: Callable
     recipe, nets = grid.recipe, networks(grid)
     located = list(dict.fromkeys(map(sources.locate, grid.dataset)))
     if (count := len(located) * len(nets) * len(grid.act) * grid.seeds) > MAX_RUNS:
-        raise InputError(
-            f"{count:,} runs are more than the limit of {MAX_RUNS:,}: split the grid into commands"
-        )
+        raise InputError(f"{count:,} runs are more than the limit of {MAX_RUNS:,}: split the grid into commands")
     precision = settle_precision(recipe.precision, device)
-    chooser = Chooser(grid.act, precision, device)
+    chooser = Chooser(grid, precision)
     chooser.check_datasets(map(sources.name_of, located))
+    for model, _ in nets:  # a faulty activation is refused before any download
+        chooser.choices(model=model)
     cells = []
     for source in located:
         data = sources.load(source, data_dir, recipe)
@@ -131,6 +141,7 @@ def plan(grid: Grid, device: torch.device, data_dir: Path | None, note: Callable
             note(text)
         shared = {
             "dataset": data.name,
+            "suffix": Path(source).name.removeprefix(data.name),
             "recipe": recipe,
             "device": device.type,
             "precision": precision,
@@ -139,16 +150,10 @@ def plan(grid: Grid, device: torch.device, data_dir: Path | None, note: Callable
             "revision": REVISION,
         }
         for model, depth in nets:
-            work = work_per_image(model + (f":depth={depth}" if depth else ""), data.shape, data.classes)
+            work = work_per_image(network(model, depth), data.shape, data.classes)
             work *= recipe.epochs * (3 * len(data.y_train) + len(data.y_test))
             for act in chooser.choices(data.name, model):
-                fields = {
-                    "model": model,
-                    "depth": depth,
-                    "act": act.name,
-                    "label": act.label,
-                    "act_digest": act.digest,
-                }
+                fields = {"model": model, "depth": depth, "act": act.name, "label": act.label, "act_digest": act.digest}
                 cells.append((shared | fields, act, source, work))
     jobs = [
         Job(RunSpec(**fields, seed=seed), act, source, data_dir, work)  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -60,7 +60,7 @@ class _Worker:
 
 def run(
     items: deque[Item], task: Callable[[Item], Callable[..., Any]], seats: Sequence[Any]
-) -> Iterator[tuple[Item, str, Any]]:
+) -> Generator[tuple[Item, str, Any], None, None]:
     """Call `task(item)(seat=..., emit=...)` in one worker a seat. The caller may add items meanwhile.
 
     Yields `(item, "start", None)`, then `(item, "event", emitted)` any number of times, then

@@ -1,7 +1,7 @@
 """Progress of a grid on standard error: bars in a terminal, plain lines elsewhere."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,12 +19,12 @@ LONG, PLAIN_EVERY = 86_400, 60
 class Display:
     def __init__(self, jobs: Sequence[Job], workers: int, quiet: bool = False) -> None:
         self.total, self.workers, self.quiet, self.finished = len(jobs), workers, quiet, 0
-        self.left: Counter[tuple[str, str]] = Counter()  # work still to do, by data set and model
+        self.left: dict[tuple[str, str], float] = defaultdict(float)  # work still to do, by data set and model
         for job in jobs:
             self.left[self._kind(job)] += job.work
         self.all_work = sum(self.left.values())
-        self.seconds: Counter[tuple[str, str]] = Counter()
-        self.work: Counter[tuple[str, str]] = Counter()
+        self.seconds: dict[tuple[str, str], float] = defaultdict(float)
+        self.work: dict[tuple[str, str], float] = defaultdict(float)
         self.running: dict[str, tuple[TaskID, float, float | None]] = {}  # its bar, its fraction, and when
         self.said: set[str] = set()
         self.printed_at = time.monotonic()
@@ -57,25 +57,21 @@ class Display:
         if sum(self.seconds.values()) < 1 or not (worked := sum(self.work.values())):
             return None
         usual = sum(self.seconds.values()) / worked
-        rates = {
-            kind: self.seconds[kind] / self.work[kind] if self.work[kind] else usual for kind in self.left
-        }
+        rates = {kind: self.seconds[kind] / self.work[kind] if self.work[kind] else usual for kind in self.left}
         busy = max(1, min(self.workers, self.total - self.finished))
         return max(0, sum(work * rates[kind] for kind, work in self.left.items())) / busy
 
     def update(self, job: Job, progress: loop.Progress | None) -> None:
         if progress is None:
-            self.running[job.spec.id] = (
-                self.bars.add_task(job.spec.title, total=1, state="compiling"),
-                0,
-                None,
-            )
+            self.running[job.spec.id] = (self.bars.add_task(job.spec.title, total=1, state="compiling"), 0, None)
             return
+        for text in progress.notes:  # one about the activation is said once for all of its runs
+            self._once(f"{job.spec.label if 'eagerly' in text else job.spec.title} {text}")
         (bar, fraction, then), kind, now = self.running[job.spec.id], self._kind(job), time.monotonic()
         self.left[kind] -= (gained := job.work * (progress.fraction - fraction))
         if then is not None:  # the first report includes set-up, and any epochs from before a resume
-            self.seconds[kind] += now - then  # type: ignore[assignment]
-            self.work[kind] += gained  # type: ignore[assignment]
+            self.seconds[kind] += now - then
+            self.work[kind] += gained
         self.running[job.spec.id] = bar, progress.fraction, now
         state = f"epoch {progress.epoch}/{job.spec.recipe.epochs}"
         state += "" if progress.accuracy is None else f"  {progress.accuracy:.2f}%"
@@ -90,10 +86,8 @@ class Display:
         return fraction
 
     def finish(self, job: Job, run: Run) -> None:
-        self.left[self._kind(job)] -= job.work * (1 - self.drop(job))  # type: ignore[assignment]
+        self.left[self._kind(job)] -= job.work * (1 - self.drop(job))
         self.finished += 1
-        for text in run.notes:
-            self._once(f"{job.spec.title if 'resumed' in text else job.spec.label} {text}")
         outcome = f"{run.score:.2f}%" if run.score is not None else run.status
         line = f"[{self.finished}/{self.total}] {job.spec.title}: {outcome}"
         left = self._refresh()
@@ -106,9 +100,7 @@ class Display:
         seconds = self.seconds_left()
         left = "timing the first steps" if seconds is None else f"about {duration(seconds)} left"
         done = 1 - sum(self.left.values()) / self.all_work
-        self.bars.update(
-            self.overall, completed=done, description=f"{self.finished} of {self.total} runs", state=left
-        )
+        self.bars.update(self.overall, completed=done, description=f"{self.finished} of {self.total} runs", state=left)
         if seconds and seconds > LONG and sum(self.seconds.values()) > 5 and "long" not in self.said:
             self.said.add("long")
             note(

@@ -71,9 +71,7 @@ def trainer(job: Job, seat: Seat) -> Trainer:
     data = _load_data(job.source, job.data_dir, spec.recipe)
     if data.digest != spec.data_digest:
         raise InputError(f"{spec.dataset} was changed after the command began; run the command again")
-    return Trainer(
-        spec.network, activation(job.act), data, spec.recipe, spec.seed, seat.device, spec.precision
-    )
+    return Trainer(spec.network, activation(job.act), data, spec.recipe, spec.seed, seat.device, spec.precision)
 
 
 def train(job: Job, policy: Policy, wait: bool, seat: Seat, emit: Emit) -> Run | None:
@@ -91,13 +89,7 @@ def train(job: Job, policy: Policy, wait: bool, seat: Seat, emit: Emit) -> Run |
             for stale in folder.checkpoint, folder.weights:
                 stale.unlink(missing_ok=True)
         environment = devices.environment(seat.device)
-        run = Run(
-            spec=job.spec,
-            started=store.now(),
-            threads=seat.threads,
-            shared=seat.shared,
-            environment=environment,
-        )
+        run = Run(spec=job.spec, started=store.now(), threads=seat.threads, shared=seat.shared, environment=environment)
         if not folder.checkpoint.exists():
             store.write(folder.record, run)
         try:
@@ -124,7 +116,8 @@ def estimate(job: Job, seat: Seat, emit: Emit) -> tuple[float, float, float]:
     ready.capture()
     setup, epoch = time.perf_counter() - began, 0.0
     for training, budget in (True, 0.6), (False, 0.15):
-        size, seconds = ready.sizes[training][0], []
+        size = ready.sizes[training][0]
+        seconds: list[float] = []
         while len(seconds) < 3 or (sum(seconds[1:]) < budget and len(seconds) < 200):
             if len(seconds) % ready.sizes[training].count(size) == 0:
                 ready.start(training, 0)

@@ -58,3 +58,8 @@ def build(text: str, shape: Shape, classes: int, act: Factory) -> nn.Module:
 
 def parameter_count(model: nn.Module) -> int:
     return sum(each.numel() for each in model.parameters())
+
+
+def site_ranks(name: str) -> tuple[int, ...]:
+    """The dimensions that a model's activations meet: 4 after a convolution, 2 after a linear layer."""
+    return {"mlp": (2,), "seresnet18": (4, 2)}.get(name, (4,))

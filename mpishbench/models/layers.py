@@ -28,9 +28,7 @@ def sites(model: nn.Module) -> list[Site]:
     return [each for each in model.modules() if isinstance(each, Site)]
 
 
-def conv(
-    inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1, bias: bool = False
-) -> nn.Conv2d:
+def conv(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1, bias: bool = False) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=bias)
 
 

@@ -1,0 +1,53 @@
+"""The command line. Each command imports what it needs when it runs, so `--help` stays quick."""
+
+import signal
+import sys
+
+import typer
+
+from mpishbench.cli import check, compare, listing, plot, report, timecost, train
+from mpishbench.errors import InputError
+
+app = typer.Typer(
+    help="Benchmark activation functions. Start with: mpishbench train --preset quick",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(train.train)
+app.command("depth-sweep")(train.depth_sweep)
+app.command()(timecost.timecost)
+app.command()(plot.plot)
+app.command()(compare.compare)
+app.command()(report.report)
+app.command()(check.check)
+app.command("list")(listing.listing)
+
+
+def run(arguments: list[str]) -> int:
+    """The exit status: 0 done, 1 a failed run or a regression, 2 bad input, 130 interrupted."""
+    try:
+        status = app(arguments or ["--help"], prog_name="mpishbench", standalone_mode=False) or 0
+        message = "stopped. What was done is kept: repeat the command, without --fresh, to go on" * (status == 130)
+    except InputError as error:
+        status, message = 2, str(error)
+    except OSError as error:
+        status, message = 1, f"{error.filename or 'a file'}: {error.strerror or error}"
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # Typer does not export its usage errors
+            raise
+        status, message = 2, error.format_message()
+    if message:
+        from mpishbench.report.console import note
+
+        note(f"mpishbench: {message}")
+    return status
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in sys.stdout, sys.stderr:
+        stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    sys.exit(run(sys.argv[1:]))

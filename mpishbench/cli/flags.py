@@ -1,0 +1,92 @@
+"""Flags that commands share, each declared once."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from mpishbench.spec import Grid
+
+
+def listed(help_: str, *names: str) -> Any:
+    return Option(*names, help=f"{help_} A comma list, or repeated.", metavar="LIST")
+
+
+Folders = Annotated[list[Path] | None, Argument(help="Results folders, read as one; results/ if none.")]
+Acts = Annotated[list[str] | None, listed("Such as relu, mpish:beta=0.1 or my.py:MyAct:gain=2.")]
+Preset = Annotated[str | None, Option(help="A built-in preset or a YAML file.", metavar="NAME_OR_FILE")]
+Baseline = Annotated[str | None, Option(help="The activation to compare with; relu, or else the first.")]
+Margin = Annotated[float, Option(help="Points of accuracy within which two activations are equivalent.")]
+
+
+@dataclass(frozen=True)
+class What:
+    """What to measure."""
+
+    preset: Preset = None
+    dataset: Annotated[list[str] | None, listed("Names, .npz files or image folders.")] = None
+    model: Annotated[list[str] | None, listed("Such as squeezenet or mlp:depth=20.")] = None
+    act: Acts = None
+    batch_size: Annotated[int | None, Option(help="Images in a step; 128 in the paper.")] = None
+    set: Annotated[list[str] | None, Option(help="Any other setting; see `list`.", metavar="KEY=VALUE")] = None
+
+    def grid(self, base: Mapping[str, Any], **more: Any) -> "Grid":
+        from mpishbench import settings
+
+        flags = {key: value for key, value in vars(self).items() if key not in ("preset", "set")} | more
+        return settings.make_grid([*flags.items(), *settings.assignments(self.set or [])], self.preset, base)
+
+
+@dataclass(frozen=True)
+class Where:
+    device: Annotated[str | None, Option(help="cpu, mps, cuda or cuda:N; the best present by default.")] = None
+    threads: Annotated[int | None, Option(help="Threads of a run; its share of the cores by default.")] = None
+    out: Annotated[Path, Option(help="The results folder.")] = Path("results")
+
+
+@dataclass(frozen=True)
+class Training:
+    epochs: Annotated[int | None, Option(help="Passes over the training set.")] = None
+    lr: Annotated[float | None, Option(help="The learning rate.")] = None
+    seeds: Annotated[int | None, Option(help="N trains seeds 0 to N−1.", metavar="N")] = None
+
+
+@dataclass(frozen=True)
+class How:
+    data_dir: Annotated[Path | None, Option(help="Where named data sets are kept; your cache by default.")] = None
+    fresh: Annotated[bool, Option("--fresh", help="Train again although results exist.")] = False
+    checkpoint_every: Annotated[
+        float, Option(help="Work that a kill may lose; 0 saves every epoch.", metavar="SECONDS")
+    ] = 60
+    keep_weights: Annotated[bool, Option("--keep-weights", help="Keep each run's final weights.")] = False
+    jobs: Annotated[int | None, Option(help="Runs at once; one a GPU by default.", metavar="N")] = None
+    shard: Annotated[str | None, Option(help="Only the I-th of N shares of the grid.", metavar="I/N")] = None
+    slurm: Annotated[bool, Option("--slurm", help="Submit the missing runs as a Slurm job array.")] = False
+
+
+def grouped(command: Callable[..., int]) -> Callable[..., int]:
+    """Show Typer the fields of each dataclass parameter as flags, and hand the command the dataclass."""
+    own, groups = inspect.signature(command).parameters, {}
+    flat: list[inspect.Parameter] = []
+    for name, parameter in own.items():
+        if dataclasses.is_dataclass(kind := parameter.annotation):
+            groups[name] = kind
+            flat += inspect.signature(kind).parameters.values()  # type: ignore[arg-type]
+        else:
+            flat.append(parameter)
+
+    @functools.wraps(command)
+    def spliced(**values: Any) -> int:
+        for name, kind in groups.items():
+            values[name] = kind(**{each.name: values.pop(each.name) for each in dataclasses.fields(kind)})  # type: ignore[operator]
+        return command(**values)
+
+    spliced.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    spliced.__annotations__ = {each.name: each.annotation for each in flat}
+    return spliced

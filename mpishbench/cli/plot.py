@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from mpishbench.cli.flags import Acts, Folders, Preset, listed
+from mpishbench.errors import InputError
+
+
+def plot(
+    folders: Folders = None,
+    act: Acts = None,
+    preset: Preset = None,
+    format_: Annotated[list[str] | None, listed("png (the default), svg or pdf.", "--format")] = None,
+    out: Annotated[Path | None, Option(help="Figures go in plots/ here; by default the results folder.")] = None,
+) -> None:
+    """Draw every figure that results have data for; or, with --act or --preset, the functions' shapes."""
+    from mpishbench import names, settings, spec, store
+    from mpishbench.report import style
+    from mpishbench.report.console import output
+
+    formats = [names.lookup(each, ["png", "svg", "pdf"], "format") for each in ",".join(format_ or ["png"]).split(",")]
+    home = folders[0] if folders else Path("results")
+    if act or preset:
+        from mpishbench.launch import shapes
+
+        grid = settings.make_grid([("act", act)], preset)
+        name = "shapes-" + "-".join(each.label or Path(each.name).name for each in grid.act[:6])
+        own = spec.Figure.model_construct(name=name, act=grid.act)
+        drawn = shapes.figures([own] if act or not grid.figures else grid.figures)
+    else:
+        from mpishbench import api
+        from mpishbench.report import figures
+
+        drawn = figures.every(api.load(*folders or []))
+    path = None
+    for name, content in style.rendered(drawn, formats):
+        store.write(path := (out or (home.parent if home.is_file() else home)) / "plots" / name, content)
+        output.print(str(path), soft_wrap=True)
+    if path is None:
+        raise InputError("nothing to draw, as no run has ended an epoch: run `mpishbench train` first")

@@ -1,0 +1,33 @@
+from typing import Annotated
+
+from typer import Option
+
+from mpishbench.cli.flags import What, Where, grouped, listed
+
+
+@grouped
+def timecost(
+    what: What,
+    where: Where,
+    level: Annotated[list[str] | None, listed("op (the activation alone) or step; both by default.")] = None,
+    mode: Annotated[list[str] | None, listed("eager or fused; both by default.")] = None,
+    rounds: Annotated[int | None, Option(help="Interleaved rounds; at least 10.")] = None,
+) -> int:
+    """Time activations, alone and in a training step, eager and fused. Downloads nothing."""
+    from mpishbench import settings
+
+    grid = what.grid(settings.TIMECOST, level=level, mode=mode, rounds=rounds)
+
+    from mpishbench.launch.timecost import run
+    from mpishbench.report import tables
+    from mpishbench.report.console import note, output
+    from mpishbench.report.sheet import show
+
+    results, failures = run(grid, where.out, where.device, where.threads, quiet=False)
+    for sheet in tables.timecost_sheets(results.timecost):
+        show(sheet, output)
+    for failure in failures:
+        note(failure)
+    if not (what.model or what.preset) and "step" in grid.level:
+        note("For all five of the paper's networks: mpishbench timecost --preset paper-timecost")
+    return int(bool(failures))

@@ -1,0 +1,91 @@
+"""The look that all figures share, and their files."""
+
+import io
+import math
+import re
+import textwrap
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+# Okabe and Ito's colours for the paper's four, and Paul Tol's for the rest. No palette keeps twelve
+# colours apart for every eye, so dashes and markers differ too.
+PAPER = {"relu": ("#000000", "o"), "swish": ("#E69F00", "s"), "mish": ("#0072B2", "^"), "mpish": ("#D55E00", "D")}
+COLOURS = ["#117733", "#AA4499", "#88CCEE", "#999933", "#332288", "#44AA99", "#882255", "#888888", "#CC6677"]
+DASHES, MARKERS = ["--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))], "vP*X<>ph8"
+RC: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e8e8e8",
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a label such as $x$ stays text
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "svg.hashsalt": "mpishbench",
+}
+Styles = Mapping[str, dict[str, Any]]
+
+
+def styles(acts: Mapping[str, str]) -> Styles:
+    """A style for each label, from its activation's name. It moves only if another has taken its colour."""
+    found: dict[str, dict[str, Any]] = {}
+    taken: set[int] = set()
+    for label, name in sorted(acts.items(), key=lambda pair: pair[1]):
+        if name in PAPER and not any(each["color"] == PAPER[name][0] for each in found.values()):
+            found[label] = {"color": PAPER[name][0], "marker": PAPER[name][1], "linestyle": "-"}
+            continue
+        code, laps = zlib.crc32(name.encode()), len(taken) // len(COLOURS)
+        free = (laps * len(COLOURS) + (code + step) % len(COLOURS) for step in range(len(COLOURS)))
+        taken.add(slot := next(each for each in free if each not in taken))
+        colour = slot % len(COLOURS)
+        dash, marker = DASHES[(colour + laps) % len(DASHES)], MARKERS[(colour + 4 * laps) % len(MARKERS)]
+        found[label] = {"color": COLOURS[colour], "marker": marker, "linestyle": dash}
+    return found
+
+
+def wrap(text: str, width: int = 44) -> str:
+    return textwrap.fill(text, width)
+
+
+def panels(count: int, height: float = 2.7, across: int = 2) -> tuple[Figure, list[Axes]]:
+    across = min(count, across)
+    down = math.ceil(count / across)
+    figure = Figure((max(5.4, 3.6 * across), height * down + 0.5 * (count == 1)), layout="constrained")
+    return figure, [figure.add_subplot(down, across, index + 1) for index in range(count)]
+
+
+def legend(figure: Figure, labels: Sequence[str], style: Styles, markers: bool = True) -> None:
+    """Under the panels, where it can cover nothing. The figure grows to make room."""
+    texts = [wrap(label, 60) for label in labels]
+    longest = max(len(line) for text in texts for line in text.splitlines())
+    across = max(1, min(len(labels), int(figure.get_figwidth() / (0.75 + 0.075 * longest))))
+    handles = [Line2D([], [], **style[label] | ({} if markers else {"marker": ""})) for label in labels]
+    figure.legend(handles, texts, loc="outside lower center", ncols=across, handlelength=2.8)
+    figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(labels) / across) + 0.1)
+
+
+def rendered(
+    figures: Iterable[tuple[str, Figure]], formats: Sequence[str], dpi: int = 180
+) -> Iterable[tuple[str, bytes]]:
+    """File names and contents. `figures` must be lazy, so that they are drawn in our style."""
+    used: set[str] = set()
+    with matplotlib.rc_context(RC):
+        for name, figure in figures:
+            stem = base = re.sub(r"[^\w.]+", "-", name.lower()).strip("-.")[:100]
+            stem += f"-{sum(each.startswith(base) for each in used) + 1}" * (base in used)
+            used.add(stem)
+            for form in formats:
+                buffer = io.BytesIO()
+                figure.savefig(buffer, format=form, dpi=dpi)
+                yield f"{stem}.{form}", buffer.getvalue()

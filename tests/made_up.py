@@ -1,0 +1,59 @@
+"""Records with chosen numbers, for testing what reads them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from mpishbench import store
+from mpishbench.analysis.results import Results
+from mpishbench.spec import Recipe, RunSpec
+from mpishbench.store import History, Records, Run, Timing, Timings
+
+TINY = "--dataset fashion-sample --model convnet --device cpu --set train_size=300 --set test_size=100"
+
+
+def run(act, seed, score, status=None, recipe=None, parameters=100, shared=False, seconds=1.0, **fields):
+    spec = {"dataset": "toy", "model": "net", "depth": None, "act": act, "label": act, "seed": seed}
+    spec |= {"recipe": recipe or Recipe(epochs=2), "device": "cpu", "precision": "float32", "augment": "off"}
+    spec |= {"data_digest": "d" * 16, "act_digest": "", "revision": 1}
+    accuracies = [10.0, 10.0 if score is None else score]
+    losses = {"train_loss": [2, 1], "test_loss": [2, 1], "seconds": [seconds] * 2}
+    return Run(
+        spec=RunSpec(**spec | fields),
+        status=status or ("diverged" if score is None else "done"),
+        started=store.now(),
+        score=score,
+        parameters=parameters,
+        shared=shared,
+        threads=1,
+        kernels="fused",
+        step="ordinary",
+        environment={"processor": "chip"},
+        history=History(train_accuracy=accuracies, test_accuracy=accuracies, **losses),
+    )
+
+
+def runs(scores, **fields):
+    return [run(act, seed, score, **fields) for act, each in scores.items() for seed, score in enumerate(each)]
+
+
+def timings(samples, processor="chip", saved=1000):
+    common = {"level": "step", "subject": "net", "dataset": "toy", "batch_size": 8, "mode": "fused", "kernels": "fused"}
+    common |= {"act_digest": "", "setup_seconds": 1, "parameters": 100, "saved_bytes": saved, "steps_per_epoch": 10}
+    entries = [Timing(act=act, label=act, samples_ms=list(np.asarray(ms)), **common) for act, ms in samples.items()]
+    settings = {"dataset": ["toy"], "model": ["net"], "act": list(samples), "level": ["step"], "mode": ["fused"]}
+    settings |= {"precision": "float32", "recipe": {}}
+    environment = {"processor": processor, "device": "cpu"}
+    return Timings(started=store.now(), settings=settings, threads=1, environment=environment, entries=entries)
+
+
+def results(made=(), timed=()):
+    return Results(Records(runs=list(made), timings=list(timed)))
+
+
+def folder(name, made=(), timed=()):
+    for each in made:
+        store.write(store.RunFolder.of(Path(name), each.spec).record, each)
+    for each in timed:
+        store.add_timings(Path(name), each)
+    return Path(name)

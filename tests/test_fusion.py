@@ -1,0 +1,140 @@
+import copy
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from mpishbench import Mpish
+from mpishbench.activations.fusion import Fused, Unfusable
+from mpishbench.activations.registry import resolve
+from mpishbench.engine import network
+from mpishbench.engine.timing import saved_bytes
+from mpishbench.models.layers import Site, sites
+
+CPU = torch.device("cpu")
+
+
+class Overwriting(nn.Module):
+    def forward(self, x):
+        return x.mul_(x.sigmoid())
+
+
+class StraightThrough(nn.Module):
+    class Round(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.round())
+        backward = staticmethod(lambda ctx, grad: 3 * grad)
+
+    def forward(self, x):
+        return self.Round.apply(x)
+
+
+def fused_and_reference(site):
+    reference = copy.deepcopy(site).double()
+    site.fast = Fused(site.act, site.norm)
+    return site, reference
+
+
+@pytest.mark.parametrize(
+    "act, shape, norm, skip",
+    [
+        (lambda c: Mpish(), (8, 32, 8, 8), nn.BatchNorm2d, False),
+        (lambda c: Mpish(), (3, 5, 7, 1), nn.BatchNorm2d, False),
+        (lambda c: Mpish(), (2, 1, 1, 4), nn.BatchNorm2d, False),
+        (lambda c: Mpish(), (4, 24, 4, 4), nn.BatchNorm2d, True),
+        (lambda c: Mpish(), (4, 24, 4, 4), None, True),
+        (lambda c: Mpish(), (97, 50), nn.BatchNorm1d, False),
+        (lambda c: nn.ReLU(), (8, 32, 8, 8), nn.BatchNorm2d, False),
+        (lambda c: nn.PReLU(c), (4, 24, 4, 4), nn.BatchNorm2d, False),
+        (lambda c: Overwriting(), (4, 24, 4, 4), nn.BatchNorm2d, False),
+        (lambda c: StraightThrough(), (4, 24, 4, 4), None, False),
+    ],
+)
+def test_a_fused_site_matches_eager_float64(act, shape, norm, skip):
+    site = Site(shape[1], act, norm)
+    for each in site.parameters():
+        each.data += 0.3 * torch.randn_like(each)
+    pair = fused_and_reference(site)
+    for training in True, True, False:
+        x, other, grad = 3 + 2 * torch.randn(shape), torch.randn(shape), torch.randn(shape)
+        found = []
+        for each, dtype in zip(pair, (torch.float32, torch.float64), strict=True):
+            inputs = [t.to(dtype).clone().requires_grad_() for t in (x, other)[: 1 + skip]]
+            with torch.no_grad():
+                inferred = each.train(training)(*(t.clone() for t in inputs))
+            y = each(*(t.clone() for t in inputs))
+            grads = torch.autograd.grad(y, [*inputs, *each.parameters()], grad.to(dtype))
+            found.append([t.double() for t in (inferred, y, *grads, *each.buffers())])
+        assert_close(*found, rtol=1e-4, atol=1e-4)
+    assert None not in site.fast.pairs.values()
+
+
+@pytest.mark.parametrize("model", ["resnet50", "densenet121", "mobilenet", "squeezenet", "seresnet18", "mlp:depth=3"])
+def test_a_fused_network_matches_eager_float64(model):
+    fast = network.build(model + ":dropout=0" * ("mlp" in model), (3, 16, 16), 10, resolve("mpish", {}), 0, CPU)
+    slow, x, y = copy.deepcopy(fast).double(), torch.randn(8, 3, 16, 16), torch.arange(8)
+    assert network.fuse(fast, x, "float32") is None
+    found = []
+    for each, inputs in (fast, x), (slow, x.double()):
+        logits = each.train()(inputs)
+        grads = torch.autograd.grad(nn.functional.cross_entropy(logits, y), list(each.parameters()))
+        with torch.no_grad():
+            parts = [logits], grads, each.buffers(), [each.eval()(inputs)]
+            found.append([torch.cat([t.double().flatten() for t in part]) for part in parts])
+    for got, wanted in zip(*found, strict=True):
+        assert (got - wanted).norm() <= 1e-3 * wanted.norm()
+
+
+def test_a_site_saves_one_tensor_for_backward():
+    site, x = fused_and_reference(Site(16, lambda c: Mpish()))[0], torch.randn(8, 16, 8, 8, requires_grad=True)
+    site(x)
+    assert saved_bytes(lambda: site(x), site.parameters()) == x.nbytes
+
+
+def test_a_long_mixed_grid_stays_fused():
+    """Dynamo would give up after eight variants."""
+    for index in range(10):
+        act, size = resolve("leaky_relu", {"slope": index / 20}), 8 + 3 * index
+        model = network.build(("convnet", "squeezenet")[index % 2], (1 + index % 3, size, size), 4, act, 0, CPU)
+        x = torch.randn(2 + index, 1 + index % 3, size, size)
+        assert network.fuse(model, x, "float32") is None
+        first = sites(model)[0]
+        assert "_Site" in first(model[0](x)).grad_fn.name()
+
+
+class Counting(nn.Module):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x * self.calls
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return x.tanh() if x.mean() > 0 else x.sin()
+
+
+class Centring(nn.Module):
+    def forward(self, x):
+        return x - x.mean((2, 3), keepdim=True)
+
+
+@pytest.mark.parametrize(
+    "act, reason",
+    [(nn.RReLU, "random"), (Counting, "own state"), (Branching, "does not compile"), (Centring, "other values")],
+)
+def test_what_cannot_be_fused_is_refused(act, reason):
+    with pytest.raises(Unfusable, match=reason):
+        Fused(act(), nn.BatchNorm2d(4))(torch.randn(2, 4, 3, 3))
+
+
+def test_with_no_compiler_mpish_runs_eagerly_and_says_so_once(tmp_path):
+    code = "import torch, mpishbench as m\nfor _ in 1, 2: print(f'{m.Mpish(fused=True)(torch.ones(9))[0]:.5f}')"
+    bare = os.environ | {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "kernels")}
+    done = subprocess.run([sys.executable, "-c", code], env=bare, capture_output=True, text=True)
+    assert done.stdout.split() == ["0.71332"] * 2
+    assert done.stderr.count("runs eagerly") == 1

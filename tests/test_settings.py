@@ -1,0 +1,126 @@
+from contextlib import suppress
+from pathlib import Path
+
+import made_up
+import pytest
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from mpishbench import models, names
+from mpishbench.errors import InputError
+from mpishbench.launch.plan import Chooser, networks
+from mpishbench.settings import FIELDS, make_grid, presets
+from mpishbench.spec import Recipe
+
+PRESET = "lr: 1e-3\nlayers: 12:30\naugment: off\nbatch-size: 64\nact: relu, mpish:beta=0.1  # é\n"
+
+
+def from_text(text, encoding="utf-8", **flags):
+    Path("p.yaml").write_bytes(text.encode(encoding))
+    return make_grid(flags.items(), "p.yaml")
+
+
+@pytest.mark.parametrize("encoding, end", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_a_preset_means_what_was_typed(encoding, end):
+    grid = from_text(PRESET.replace("\n", end), encoding, epochs=3, batch_size=32)
+    assert grid.recipe == Recipe(lr=0.001, augment="off", epochs=3, batch_size=32)
+    assert grid.layers == tuple(range(12, 31))
+    assert [(each.name, each.options) for each in grid.act] == [("relu", {}), ("mpish", {"beta": 0.1})]
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("epoch: 3", "did you mean epochs"),
+        ("lr: 1\nlr: 2", "line 2: lr is given twice"),
+        ("batch_size: 4\nbatch-size: 8", "given twice"),
+        ("act: [{name: relu, lable: x}]", "lable"),
+        ("epochs: [", "line 1"),
+        ("", "key: value"),
+        ("lr: nan", "lr=nan"),
+        ("momentum: 0.9", "only with optimizer=sgd"),
+        ("lr: !!python/object/apply:os.mkdir [made]", "lr="),
+        ("act: &a [relu]\nmodel: [*a, *a]", "alias"),
+    ],
+)
+def test_a_bad_preset_names_the_cause(text, cause):
+    with pytest.raises(InputError, match=cause):
+        from_text(text)
+    assert not Path("made").exists()
+
+
+def test_labels_and_overrides():
+    text = "act: [{name: 'mpish:beta=0.3', label: Ours, overrides: [{dataset: CIFAR-10, model: MobileNet, options: {p: 1}}]}]"
+    chooser = Chooser(from_text(text), "float32")
+    found = [chooser.choices(*cell)[0] for cell in (("cifar10", "mobilenet"), ("cifar100", "mobilenet"))]
+    assert [(each.label, each.name) for each in found] == [("Ours", "mpish:beta=0.3:p=1.0"), ("Ours", "mpish:beta=0.3")]
+
+
+def test_a_presets_files_are_found_beside_it():
+    Path("exp").mkdir()
+    Path("exp/p.yaml").write_text("dataset: [own.npz, mnist]\nact: my.py:A:gain=2")
+    for name in "own.npz", "my.py", "mnist":
+        Path("exp", name).touch()
+    grid = make_grid([], "exp/p.yaml")
+    assert (grid.dataset, grid.act[0].name) == ((str(Path("exp/own.npz")), "mnist"), str(Path("exp/my.py:A")))
+
+
+@pytest.mark.parametrize("name", presets())
+def test_built_in_presets_resolve(name):
+    grid = make_grid([], name)
+    assert networks(grid) and len(Chooser(grid, "float32").choices()) == len(grid.act)
+
+
+def test_a_key_is_stable_and_an_id_follows_the_source():
+    spec, edited = made_up.run("relu", 0, 1).spec, made_up.run("relu", 0, 1, act_digest="x", label="New").spec
+    assert spec.key == edited.key and spec.id != edited.id
+    assert made_up.run("relu", 0, 1, recipe=Recipe(epochs=2, lr=1e-3), label="Other").spec.id == spec.id
+
+
+words = st.from_regex(r"[a-z][a-z0-9_]{0,6}", fullmatch=True).filter(
+    lambda w: w not in ("true", "false", "none", "null")
+)
+values = st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.booleans() | words
+targets = st.sampled_from(["mpish", "my.py:Act", r"C:\my acts\a.py:Act", "C:/lr=1/a.py:Act", "pkg.mod:Act"])
+
+
+@given(st.lists(st.tuples(targets, st.dictionaries(words, values | st.lists(st.integers()))), min_size=1))
+def test_options_survive_a_round_trip(acts):
+    text = ",".join(names.join_options(*each) for each in acts)
+    assert [names.split_options(each) for each in names.split_list(text)] == acts
+
+
+@given(st.sampled_from(list(models.MODELS)), st.data())
+def test_names_ignore_case_and_dashes(name, data):
+    typed = "".join(data.draw(st.sampled_from([c, c.upper(), c + "-", c + "_"])) for c in name)
+    assert names.lookup(typed, models.MODELS, "model") == name
+
+
+@given(st.integers(1, 500), st.integers(0, 500), st.integers(1, 50))
+def test_ranges_include_both_ends(first, span, step):
+    expected = [each for each in range(first, first + span + 1) if (each - first) % step == 0]
+    assert names.depths(f"{first}:{first + span}:{step}") == expected
+
+
+@given(st.text() | st.text("0123456789:,/=-[] ."))
+def test_any_text_parses_or_is_refused(text):
+    with suppress(InputError):
+        assert all(1 <= each <= names.MAX_DEPTH for each in names.depths(text))
+    with suppress(InputError):
+        assert 1 <= names.shard(text)[0] <= names.shard(text)[1]
+    with suppress(InputError):
+        assert models.resolve(f"mlp:depth={text}")[0][0] == "mlp"
+
+
+keys = st.sampled_from(["name", "label", "options", "overrides", "model"])
+trees = st.recursive(
+    st.text(max_size=8) | values, lambda inner: st.lists(inner) | st.dictionaries(keys, inner), max_leaves=6
+)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=300)
+@given(st.dictionaries(st.sampled_from(FIELDS), trees, max_size=2))
+def test_any_preset_loads_or_is_refused(content):
+    with suppress(InputError):
+        assert from_text(yaml.safe_dump(content)).seeds >= 1

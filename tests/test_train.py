@@ -1,0 +1,166 @@
+"""Whole commands, through real workers."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from made_up import TINY
+
+import mpishbench
+from mpishbench import models
+from mpishbench.activations.registry import resolve
+from mpishbench.report import page
+
+ROOT = Path(__file__).parents[1]
+TROUBLE = """
+import os, torch
+def big(x): return len(x) > 64  # preflight's inputs are small
+def nan(x): return x * float("nan") if big(x) else x.tanh()
+def raises(x):
+    if big(x) and os.path.exists("trouble"): raise MemoryError("no room")
+    return x.tanh()
+def dies(x):
+    if big(x) and os.path.exists("trouble"): os.kill(os.getpid(), 9)
+    print("chatter")
+    return x.tanh()
+"""
+
+
+def test_the_quick_preset_and_its_reuse(command):
+    first = command("train --preset quick --seeds 2 --epochs 1 --device cpu")
+    runs, epochs = pd.read_csv("results/runs.csv"), pd.read_csv("results/epochs.csv")
+    assert (
+        first.status == 0
+        and re.search(r"convnet( +\d\d\.\d\d ± \d\.\d\d){4}", first.out)
+        and "Against relu" in first.out
+    )
+    assert runs[["seed", "act"]].to_numpy().tolist() == [
+        [s, a] for s in (0, 1) for a in ("relu", "swish", "mish", "mpish")
+    ]
+    assert (runs["score"] > 70).all() and set(runs["kernels"]) == {"fused"}
+    assert epochs["test_accuracy"].tolist() == runs["score"].tolist() and set(epochs["epoch"]) == {1}
+    assert pd.read_csv("results/summary.csv")["mean"].tolist() == pytest.approx(
+        runs.groupby("act", sort=False)["score"].mean().tolist()
+    )
+    exported = Path("results/results.json").read_text()
+    assert json.loads(exported)["format"] == 1 and str(Path.cwd()) not in exported
+
+    (line,) = page.commands(mpishbench.load().records)
+    assert "8 of 8 runs are done" in command(*shlex.split(line)[1:]).err
+    assert Path("results/results.json").read_text() == exported
+    assert "learned-fashion-sample-convnet-mpish.png" in command("plot").out
+
+    again = mpishbench.train(
+        "quick", act="mpish:beta=0.2", seeds=1, epochs=1, device="cpu", fresh=True, keep_weights=True
+    )
+    assert again.runs["score"].tolist() == [runs["score"][3]] and again.runs["seconds"][0] != runs["seconds"][3]
+    model = models.build("convnet", (1, 28, 28), 10, resolve("mpish", {}))
+    model.load_state_dict(torch.load(next(Path("results/runs").glob("*/weights.pt"))))
+    assert len(mpishbench.compare()) == 3
+
+
+def test_trouble_in_one_run_stops_no_other(command):
+    Path("t.py").write_text(TROUBLE)
+    Path("trouble").touch()
+    grid = f"train {TINY} --act t.py:nan,t.py:raises,t.py:dies,relu --seeds 1 --epochs 2 --set fused=false"
+    first = command(grid)
+    assert first.status == 1 and mpishbench.load().runs["status"].tolist() == ["diverged", "failed", "failed", "done"]
+    assert (
+        "t.py, line 6: MemoryError: no room" in first.err and "signal 9" in first.err and "1 of 1 diverged" in first.out
+    )
+    Path("trouble").unlink()
+    second = command(grid)
+    assert second.status == 0 and "2 of 4 runs are done" in second.err
+
+
+def test_an_edit_trains_again_and_an_unfusable_version_is_said_once(command):
+    for body in "x.relu_()", "x.tanh() if x.mean() > 0 else x.sin()":
+        Path("my.py").write_text(f"def act(x): return {body}")
+        outcome = command(f"train {TINY} --act my.py:act --seeds 2 --epochs 1")
+    runs = mpishbench.load().runs
+    assert outcome.err.count("runs eagerly") == 1 and runs["kernels"].tolist() == ["fused"] * 2 + ["eager"] * 2
+    assert runs["act"].nunique() == 2 and runs["act"].str.fullmatch(r"my\.py:act@\w{6}").all()
+
+
+def test_a_depth_sweep_and_its_dry_run(command):
+    grid = "depth-sweep --dataset fashion-sample --act relu --seeds 1 --epochs 2 --device cpu --set train_size=300 --layers"
+    assert re.search(r"holds to +[12]\n?", command(grid, "1:2").out)
+    spec = mpishbench.load().records.runs[0].spec
+    assert (spec.model, spec.depth, spec.recipe.optimizer, spec.recipe.lr) == ("mlp", 1, "sgd", 0.02)
+    assert re.search(r"2 of 3 runs are done; the rest will take about \d+ s", command(grid, "1:3 --dry-run").out)
+    assert len(list(Path("results/runs").iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    "flags, cause",
+    [
+        ("--epochs 0", "epochs=0"),
+        ("--epochs many", "many"),
+        ("--epocs 1", "--epochs"),
+        ("--act mpish:beta=2", "beta"),
+        ("--act mpish:beta=0:beta=0.1", "twice"),
+        ("--act softplus:beta=0", "its value is"),
+        ("--act absent.py:Act", "no such file"),
+        ("--model densnet121", "did you mean densenet121"),
+        ("--model mlp:depth=0", "depth=0"),
+        ("--model mlp:depth=1000:width=8192", "GB"),
+        ("--dataset absent.npz", "no such file"),
+        ("--set lr", "key=value"),
+        ("--lr 1 --set lr=2", "twice"),
+        ("--set layers=30:12", "backwards"),
+        ("--set layers=1:99999999999", "1000"),
+        ("--set layers=2", "needs --model mlp"),
+        ("--seeds 999999999999 --dry-run", "limit of 20,000"),
+        ("--device cuda:63", "CUDA GPU"),
+        ("--shard 0/2", "from 1"),
+        ("--jobs 0", "--jobs"),
+        ("--checkpoint-every -1", "at least 0"),
+        ("--out file", "is a file"),
+        ("--out file/inside", "cannot write"),
+        ("--out .", "runs.csv was not written here"),
+    ],
+)
+def test_bad_input_is_one_line_before_any_work(command, flags, cause):
+    Path("file").touch()
+    Path("runs.csv").write_text("mine")
+    outcome = command("train --preset quick", flags)
+    assert (outcome.status, outcome.out, outcome.err.count("\n")) == (2, "", 1) and cause in outcome.err
+    assert sorted(each.name for each in Path().iterdir()) == ["file", "runs.csv"]
+
+
+def test_list_and_help(command):
+    assert all(
+        each in command("list").out for each in ("core=softplus|exp", "depth=20", "fashion-mnist", "paper-depth")
+    )
+    assert "--layers" in command("depth-sweep --help").out
+
+
+def test_timecost(command):
+    outcome = command("timecost --model convnet --act relu,mpish --batch-size 8 --device cpu --dataset cifar100")
+    table = pd.read_csv("results/timecost.csv").set_index(["subject", "mode", "act"]).sort_index()
+    assert outcome.status == 0 and len(table) == 12 and max(map(len, outcome.out.splitlines())) <= 80
+    large = table.loc["64×128×32×32", "saved_mb"]
+    assert large["fused", "mpish"] == large["fused", "relu"] == pytest.approx(4 * 2**23 / 1e6)
+    assert large["eager", "mpish"] > 5 * large["fused", "mpish"]
+    step = table.loc["convnet", "fused", "mpish"]
+    assert step["projected_epoch_seconds"] == pytest.approx(step["ms"] / 1000 * 50_000 / 8)
+    assert all(len(each.samples_ms) == 10 for each in mpishbench.load().records.timings[0].entries)
+
+
+def test_the_tutorial(command):
+    shutil.copytree(ROOT / "examples", "examples")
+    lines = re.findall(r"^mpishbench (.*)$", (ROOT / "docs/tutorial.md").read_text(), re.MULTILINE)
+    assert len(lines) >= 5
+    for line in lines:
+        words, _, file = line.partition(" > ")
+        outcome = command(words)
+        assert outcome.status == 0, outcome.err
+        if file:
+            Path(file).write_text(outcome.out)
+    assert r"softgate.py:SoftGate:gain=2 &" in Path("table.tex").read_text()
+    assert "<strong>softgate.py:SoftGate</strong>" in Path("results/report.html").read_text()
