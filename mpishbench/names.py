@@ -74,7 +74,16 @@ def parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect
         found = list(inspect.signature(function).parameters.values())[skip:]
     except ValueError:  # torch's built-in functions have no signature
         return {}
-    return {each.name: each for each in found if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+    named = {each.name: each for each in found if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+    if isinstance(function, type) and any(each.kind is each.VAR_KEYWORD for each in found):
+        # `**options` go to the parent class. Accepting any name would let a typo pass unnoticed.
+        inherited = parameters(function.__mro__[1]) if function.__mro__[1] is not object else {}
+        named |= {key: each for key, each in inherited.items() if key not in named and each.default is not each.empty}
+    return named
+
+
+def _same(value: Any, default: Any) -> bool:
+    return value == default if isinstance(default, int | float) else repr(value) == repr(default)
 
 
 def bind(owner: str, known: Mapping[str, inspect.Parameter], options: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,7 +101,7 @@ def bind(owner: str, known: Mapping[str, inspect.Parameter], options: Mapping[st
             bound[key] = TypeAdapter(annotation, config=config).validate_python(value)
         except ValidationError as error:
             raise InputError(f"{owner}: {key}={value}: {error.errors()[0]['msg'].lower()}") from None
-    return {key: value for key, value in bound.items() if repr(value) != repr(known[key].default)}
+    return {key: value for key, value in bound.items() if not _same(value, known[key].default)}
 
 
 def depths(text: str) -> list[int]:

@@ -49,10 +49,20 @@ def read_preset(name: str | Path) -> dict[str, Any]:
         content = yaml.load(path.read_bytes(), _Loader)
         if not isinstance(content, dict):
             raise InputError("expected lines of the form `key: value`")
+        _limit_aliases(content)
         fields = _spelled(content.items())
     except (yaml.YAMLError, InputError, RecursionError) as error:
         raise InputError(f"preset {name}: {' '.join(str(error).split())}") from None
     return {key: _beside(path.parent, key, value) for key, value in fields.items()}
+
+
+def _limit_aliases(content: Any) -> None:
+    """Aliases of aliases can unfold a few lines into billions of values."""
+    unfolded = [content]
+    for each in unfolded:
+        unfolded += each.values() if isinstance(each, dict) else each if isinstance(each, list) else ()
+        if len(unfolded) > MAX_PRESET_BYTES:
+            raise InputError("its aliases unfold past the limit of a million values")
 
 
 def _beside(folder: Path, key: str, value: Any) -> Any:

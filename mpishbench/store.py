@@ -168,11 +168,17 @@ def add_timings(root: Path, timings: Timings) -> None:
     write(root / "timings" / f"{timings.started:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:8]}.json", timings)
 
 
+def origin(source: Path) -> Path:
+    """A folder that holds only its `results.json`, as a CI artifact may, stands for that file."""
+    lone = (source / "results.json").is_file() and not (source / "runs").exists() and not (source / "timings").exists()
+    return source / "results.json" if lone else source
+
+
 def load(sources: Iterable[Path]) -> Records:
     """Read results folders or `results.json` files as one. Of a run's copies, the newest to end counts."""
     runs: list[Run] = []
     timings: list[Timings] = []
-    for source in sources:
+    for source in map(origin, sources):
         if source.is_file():
             exported = read(source, Records)
             runs += exported.runs
@@ -190,7 +196,7 @@ def load(sources: Iterable[Path]) -> Records:
 def require(sources: Iterable[Path]) -> Records:
     """Like `load`, for commands that have nothing to do without results."""
     sources = list(sources)
-    for source in sources:
+    for source in map(origin, sources):
         if not (source.is_file() or any(source.glob("runs/*/run.json")) or any(source.glob("timings/*.json"))):
             raise InputError(
                 f"no results in {source}: run `mpishbench train --preset quick` or `mpishbench timecost` first"

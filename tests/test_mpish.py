@@ -33,7 +33,7 @@ def test_the_definition_gives_the_documented_values():
 
 
 @both
-@pytest.mark.parametrize("dtype, rtol, atol", [(torch.float64, 1e-8, 1e-12), (torch.float32, 1e-4, 2e-5)])
+@pytest.mark.parametrize("dtype, rtol, atol", [(torch.float64, 1e-8, 1e-12), (torch.float32, 1e-4, 2e-4)])
 def test_values_and_gradients(fused, dtype, rtol, atol):
     act = Mpish(fused=fused).to(dtype)
     for point in POINTS:

@@ -41,7 +41,7 @@ def test_a_preset_means_what_was_typed(encoding, end):
         ("lr: nan", "lr=nan"),
         ("momentum: 0.9", "only with optimizer=sgd"),
         ("lr: !!python/object/apply:os.mkdir [made]", "lr="),
-        ("act: &a [relu]\nmodel: [*a, *a]", "alias"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "aliases"),
     ],
 )
 def test_a_bad_preset_names_the_cause(text, cause):
@@ -51,7 +51,10 @@ def test_a_bad_preset_names_the_cause(text, cause):
 
 
 def test_labels_and_overrides():
-    text = "act: [{name: 'mpish:beta=0.3', label: Ours, overrides: [{dataset: CIFAR-10, model: MobileNet, options: {p: 1}}]}]"
+    text = """act:
+      - name: mpish:beta=0.3
+        label: Ours
+        overrides: [{dataset: CIFAR-10, model: MobileNet, options: {p: 1}}]"""
     chooser = Chooser(from_text(text), "float32")
     found = [chooser.choices(*cell)[0] for cell in (("cifar10", "mobilenet"), ("cifar100", "mobilenet"))]
     assert [(each.label, each.name) for each in found] == [("Ours", "mpish:beta=0.3:p=1.0"), ("Ours", "mpish:beta=0.3")]

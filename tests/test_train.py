@@ -88,7 +88,7 @@ def test_an_edit_trains_again_and_an_unfusable_version_is_said_once(command):
 
 
 def test_a_depth_sweep_and_its_dry_run(command):
-    grid = "depth-sweep --dataset fashion-sample --act relu --seeds 1 --epochs 2 --device cpu --set train_size=300 --layers"
+    grid = f"depth-sweep {TINY} --act relu --seeds 1 --epochs 2 --layers".replace("convnet", "mlp")
     assert re.search(r"holds to +[12]\n?", command(grid, "1:2").out)
     spec = mpishbench.load().records.runs[0].spec
     assert (spec.model, spec.depth, spec.recipe.optimizer, spec.recipe.lr) == ("mlp", 1, "sgd", 0.02)
@@ -100,7 +100,7 @@ def test_a_depth_sweep_and_its_dry_run(command):
     "flags, cause",
     [
         ("--epochs 0", "epochs=0"),
-        ("--epochs many", "many"),
+        ("--epochs many", "--epochs"),
         ("--epocs 1", "--epochs"),
         ("--act mpish:beta=2", "beta"),
         ("--act mpish:beta=0:beta=0.1", "twice"),

@@ -22,6 +22,16 @@ class Swish(nn.Module):
         return x * torch.sigmoid(self.beta * x)
 
 
+class GELU(nn.GELU):
+    """x·Φ(x). torch's own overflows on a CPU near the largest float; from ±20 on it is ReLU anyway."""
+
+    def __init__(self, approximate: Literal["none", "tanh"] | None = "none") -> None:
+        super().__init__(approximate or "none")
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.where(x > 20, x, super().forward(x.clamp(-20, 20)))
+
+
 class HardSwish(nn.Module):
     """x·clamp(x/6 + ½, 0, 1). torch's own multiplies before it divides, and so overflows."""
 
@@ -47,10 +57,6 @@ def prelu(channels: int, init: float = 0.25, per_channel: bool = False) -> nn.Mo
     return nn.PReLU(channels if per_channel else 1, init)
 
 
-def gelu(approximate: Literal["none", "tanh"] | None = "none") -> nn.Module:
-    return nn.GELU(approximate or "none")
-
-
 ACTIVATIONS: dict[str, Callable[..., nn.Module]] = {
     "relu": lambda: nn.ReLU(),
     "leaky_relu": lambda slope=0.01: nn.LeakyReLU(slope),
@@ -58,7 +64,7 @@ ACTIVATIONS: dict[str, Callable[..., nn.Module]] = {
     "elu": lambda alpha=1.0: nn.ELU(alpha),
     "selu": lambda: nn.SELU(),
     "celu": lambda alpha=1.0: nn.CELU(alpha),
-    "gelu": gelu,
+    "gelu": GELU,
     "swish": Swish,
     "hardswish": HardSwish,
     "softplus": lambda beta=1.0: nn.Softplus(beta),

@@ -62,7 +62,7 @@ class _Site(torch.autograd.Function):
     def forward(ctx: Any, pair: Pair, moments: tuple[Tensor, ...], *inputs: Tensor) -> Tensor:
         form, large = pair.form, 1 + pair.form.skip
         ctx.pair, ctx.layout = pair, (layout := _Layout(inputs[0], form))
-        small = [each.detach() for each in inputs[large:]]
+        small = [kernels.operand(each) for each in inputs[large:]]
         if form.norm:
             mean, invstd = moments
             scale = small[0] * invstd

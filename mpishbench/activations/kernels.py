@@ -46,6 +46,11 @@ def state(act: nn.Module) -> dict[str, Tensor]:
     return {**dict(act.named_parameters()), **dict(act.named_buffers())}
 
 
+def operand(tensor: Tensor) -> Tensor:
+    """State as a kernel takes it. The compiler would mistake a 0-d float64 for a Python number."""
+    return tensor.detach() if tensor.ndim else tensor.detach().view(1)
+
+
 def build(act: nn.Module, form: Form, backward: bool) -> Kernel:
     """The kernel `(x, [skip], [scale, shift], *state) -> [y]`, or its derivative.
 
@@ -53,6 +58,7 @@ def build(act: nn.Module, form: Form, backward: bool) -> Kernel:
     with a BatchNorm, each block's sums of dz and of dz·(x − mean); and the trained state's gradients.
     """
     tensors = state(act)
+    scalar = [each.ndim == 0 for each in tensors.values()]
     trained = [each.requires_grad for each in tensors.values()]
 
     # With channels second, the activation sees the shape that it expects, and the backward loop runs
@@ -63,8 +69,10 @@ def build(act: nn.Module, form: Form, backward: bool) -> Kernel:
         return x if not flipped else x.transpose(1, 2) if x.ndim == 3 else x.unsqueeze(1)
 
     def before(x: Tensor, rest: list[Tensor]) -> Tensor:
+        """The activation's input. This leaves only the activation's state in `rest`."""
         skip = flip(rest.pop(0)) if form.skip else None
         z = widen(flip(x)) * flip(rest.pop(0)) + flip(rest.pop(0)) if form.norm else widen(flip(x))
+        rest[:] = [each.view(()) if is_scalar else each for each, is_scalar in zip(rest, scalar, strict=True)]
         return z if skip is None else z + skip
 
     def activate(z: Tensor, values: list[Tensor]) -> Tensor:
@@ -92,7 +100,7 @@ def build(act: nn.Module, form: Form, backward: bool) -> Kernel:
         return [dz.to(x.dtype), *sums, *dstate]
 
     example = [*_large(form, 1 + form.skip), *_per_channel(form, 2 * form.norm)]
-    example += [each.detach() for each in tensors.values()]
+    example += [operand(each) for each in tensors.values()]
     if backward:
         example = [*_large(form, 1), *_per_channel(form, form.norm), *example]
     return _compile(backward_graph if backward else forward_graph, example, in_written_order=backward)

@@ -1,6 +1,7 @@
 """Loading a user's activation from `file.py:Name` or `package.module:Name`. This runs their code."""
 
 import ast
+import codecs
 import hashlib
 import importlib
 import importlib.util
@@ -10,6 +11,7 @@ import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -69,12 +71,13 @@ def _importing(folder: Path) -> Iterator[None]:
 
 
 def _digest(sources: list[bytes]) -> str:
-    # Line ends are left out, so that a checkout on Windows is the same activation.
-    return hashlib.sha256(b"\0".join(sources).replace(b"\r\n", b"\n")).hexdigest()[:16]
+    # Without line ends and byte-order marks, so that a checkout on Windows is the same activation.
+    bare = (each.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n") for each in sources)
+    return hashlib.sha256(b"\0".join(bare)).hexdigest()[:16]
 
 
 def _forget_if_edited(top: str, digest: str) -> None:
-    if _loaded.get(top, digest) != digest:
+    if _loaded.get(top, digest) != digest and top not in ("mpishbench", "torch"):
         for name in [name for name in sys.modules if name.partition(".")[0] == top]:
             del sys.modules[name]
     _loaded[top] = digest
@@ -83,7 +86,8 @@ def _forget_if_edited(top: str, digest: str) -> None:
 def _package(name: str) -> tuple[Path, str]:
     """A package's folder, and a digest of all its Python: any of it may shape the activation."""
     top = name.partition(".")[0]
-    spec = importlib.util.find_spec(top)
+    spec = PathFinder.find_spec(top) if top in _loaded else None  # what is loaded may be out of date
+    spec = spec or importlib.util.find_spec(top)
     if spec is None:
         raise ModuleNotFoundError(f"no module named {top!r} is installed or in this folder")
     folders = [Path(each) for each in spec.submodule_search_locations or ()]
@@ -109,7 +113,7 @@ def _run_file(path: Path) -> tuple[types.ModuleType, str]:
                     neighbours.add(top)
                     queue += found
     digest = _digest(list(sources.values()))
-    for top in neighbours - {"mpishbench"}:
+    for top in neighbours:
         _forget_if_edited(top, digest)
     module = types.ModuleType(f"mpishbench_user_{digest}")
     module.__file__ = str(path)

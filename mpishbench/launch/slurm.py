@@ -59,6 +59,8 @@ def executor(settings: dict[str, Any], policy: tasks.Policy, device: torch.devic
     cluster = settings.pop("cluster", "slurm")
     gpus = {"gpus_per_node": 1} if device.type == "cuda" and not settings.keys() & GPU_SETTINGS else {}
     settings = {"job_name": "mpishbench", "time": 240, "cpus_per_task": threads or 4, "mem": "16G"} | gpus | settings
+    if not isinstance(settings["time"], int):
+        raise InputError(f"slurm.time={settings['time']}: give whole minutes")
     try:
         found = submitit.AutoExecutor(policy.out / "slurm", cluster, slurm_max_num_timeout=MAX_TIMEOUTS)
         found.update_parameters(**{f"slurm_{key}": value for key, value in settings.items()})

@@ -97,7 +97,7 @@ def train(job: Job, policy: Policy, wait: bool, seat: Seat, emit: Emit) -> Run |
             ready = trainer(job, seat)
             run.setup_seconds = time.perf_counter() - began
             loop.train(ready, run, folder, policy.checkpoint_every, policy.keep_weights, emit)
-        except (Exception, SystemExit) as error:
+        except Exception as error:
             known = _activations.get((job.act.name, job.act.digest))
             run.status, run.score, run.error = "failed", None, describe(error, known.root if known else None)
             store.write(folder.record, run)

@@ -30,12 +30,9 @@ def inspect(out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise InputError(f"--out {out} is a file, not a folder")
     records = store.load([out])
-    kept = {run.spec.id for run in records.runs}
-    if (out / "results.json").exists():
-        exported = store.read(out / "results.json", store.Records)
-        if not (kept or records.timings) and (exported.runs or exported.timings) and not (out / "runs").exists():
-            raise InputError(f"{out} holds a results.json without its runs, and would lose it: use another --out")
-    for name in () if kept or records.timings or (out / ".lock").exists() else TABLES:
+    if store.origin(out) != out:
+        raise InputError(f"{out} holds a results.json without its runs, and would lose it: use another --out")
+    for name in () if records.runs or records.timings or (out / ".lock").exists() else TABLES:
         if (out / f"{name}.csv").exists():
             raise InputError(f"{out / name}.csv was not written here, and would be replaced: use another --out")
 

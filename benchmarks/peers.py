@@ -1,0 +1,110 @@
+"""What a user would write without mpishbench. The networks are the same plain `nn.Module`s, unfused.
+
+plain: the formula as it reads, eager, default layout and allocator, a DataLoader with transforms.
+tuned: the whole model under torch.compile, channels-last, fused optimizer, data on the device; bf16 on CUDA.
+"""
+
+import itertools
+
+import torch
+from PIL import Image
+from torch import nn
+from torch.nn import functional as F
+from torchvision import transforms
+
+from mpishbench import models
+from mpishbench.models.mlp import Dropout
+
+
+def g(p, a, b, c):
+    return torch.exp(-a * p**2 + b) + c
+
+
+class TypedMpish(nn.Module):
+    def __init__(self, channels=None):
+        super().__init__()
+        self.p, self.p1, self.p2 = (nn.Parameter(torch.tensor(each)) for each in (0.5, 1.0, 1.0))
+
+    def forward(self, x):
+        alpha1, alpha2 = g(self.p, 4, 0, 0), g(self.p2, 4, g(self.p1, 4, 0, -1), 1)
+        e = torch.where(x >= 0, torch.exp(alpha1 * x), 0.2 + 0.8 * torch.exp(alpha2 * x))
+        return x * torch.tanh(torch.log1p(e))
+
+
+class Pictures(torch.utils.data.Dataset):
+    """As torchvision's CIFAR10 and MNIST serve them."""
+
+    def __init__(self, x, y, transform):
+        self.x, self.y, self.transform = x, y, transform
+
+    def __len__(self):
+        return len(self.y)
+
+    def __getitem__(self, index):
+        return self.transform(Image.fromarray(self.x[index].squeeze())), self.y[index]
+
+
+class Script:
+    def __init__(self, tuned, model, data, batch_size, device, mode=None):
+        self.tuned, self.data, self.batch_size, self.device = tuned, data, batch_size, device
+        self.colour, self.loaders = data.shape[0] == 3, {}
+        self.net = models.build(model, data.shape, data.classes, TypedMpish)
+        for layer in self.net.modules():
+            if isinstance(layer, Dropout):
+                layer.__class__ = nn.Dropout
+        self.net.to(device, memory_format=torch.channels_last if tuned else torch.contiguous_format)
+        kind, lr = (torch.optim.SGD, 0.02) if model.startswith("mlp") else (torch.optim.Adam, 0.001)
+        self.optimizer = kind(self.net.parameters(), lr, fused=tuned or None)
+        self.forward = torch.compile(self.net, mode=mode, dynamic=False) if tuned else self.net
+        torch.backends.cudnn.benchmark = tuned
+
+    def batches(self, train):
+        x, y = (self.data.x_train, self.data.y_train) if train else (self.data.x_test, self.data.y_test)
+        augment = train and self.colour
+        if not self.tuned:
+            steps = [transforms.RandomCrop(x.shape[1], padding=4), transforms.RandomHorizontalFlip()] * augment
+            pictures = Pictures(
+                x, y, transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(0.5, 0.25)])
+            )
+            workers = 4 * (self.device.type == "cuda")
+            for images, labels in torch.utils.data.DataLoader(pictures, self.batch_size, train, num_workers=workers):
+                yield images.to(self.device), labels.to(self.device)
+            return
+        if train not in self.loaders:
+            images = (torch.from_numpy(x).to(self.device) / 255 - 0.5) / 0.25
+            self.loaders[train] = (
+                F.pad(images, (0, 0, 4, 4, 4, 4)) if augment else images,
+                torch.from_numpy(y).to(self.device),
+            )
+        images, labels = self.loaders[train]
+        for index in torch.randperm(len(y), device=self.device).split(self.batch_size):
+            if augment:
+                side = torch.arange(x.shape[1], device=self.device)
+                down, right, flip = (torch.randint(n, (len(index), 1), device=self.device) for n in (9, 9, 2))
+                columns = torch.where(flip > 0, side.flip(0), side) + right
+                batch = images[index[:, None, None], (side + down)[:, :, None], columns[:, None]]
+            else:
+                batch = images[index]
+            yield batch.permute(0, 3, 1, 2), labels[index]
+
+    def autocast(self):
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.tuned and self.device.type == "cuda")
+
+    def step(self, x, y):
+        with self.autocast():
+            loss = F.cross_entropy(self.forward(x), y)
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.optimizer.step()
+
+    def stepper(self):
+        full = (each for _ in itertools.count() for each in self.batches(True) if len(each[1]) == self.batch_size)
+        return lambda: self.step(*next(full))
+
+    def epoch(self):
+        self.net.train()
+        for x, y in self.batches(True):
+            self.step(x, y)
+        self.net.eval()
+        with torch.no_grad(), self.autocast():
+            return int(sum((self.forward(x).argmax(1) == y).sum() for x, y in self.batches(False)))

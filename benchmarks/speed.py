@@ -1,0 +1,178 @@
+"""Time mpishbench beside the scripts that a user could write, in one run.
+
+    python benchmarks/speed.py                          # everything, on CUDA if there is one
+    python benchmarks/speed.py step --models squeezenet
+
+Each contender has its own process, so that our allocator setting reaches no peer. They take turns.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pandas as pd
+import peers
+import torch
+
+from mpishbench import Mpish
+from mpishbench.activations.registry import resolve
+from mpishbench.data import sources
+from mpishbench.data.standard import STANDARD
+from mpishbench.engine import device as devices
+from mpishbench.engine import timing
+from mpishbench.engine.step import Trainer
+from mpishbench.spec import Recipe
+
+DEVICE = devices.choose(None)[0]
+CUDA = DEVICE.type == "cuda"
+PAPER = ["resnet50", "densenet121", "mobilenet", "squeezenet", "seresnet18"]
+SCRIPTS = ["plain", "tuned", *["tuned reduce-overhead"] * CUDA]
+
+
+def op(name):
+    ours = name in ("mpish", "relu")  # ReLU is the limit, so it gets our allocator
+    if ours:
+        devices.keep_freed_memory()
+    act = {"mpish": lambda: Mpish(fused=True), "relu": torch.nn.ReLU, "F.mish": torch.nn.Mish}.get(
+        name, peers.TypedMpish
+    )()
+    x, grad = timing.op_inputs(timing.OP_SHAPES[-1], DEVICE, "float32")
+    leaves = [x, *act.to(DEVICE).parameters()]
+    forward = torch.compile(act) if name == "typed, compiled" else act
+    return lambda: torch.autograd.grad(forward(x), leaves, grad)
+
+
+def script(name, model, data, batch_size):
+    return peers.Script(name != "plain", model, data, batch_size, DEVICE, name.partition(" ")[2] or None)
+
+
+def step(name, model, batch_size):
+    is_mlp = model.startswith("mlp")
+    data = timing.random_images(STANDARD["mnist" if is_mlp else "cifar10"][1], batch_size)
+    if name in SCRIPTS:
+        return script(name, model, data, batch_size).stepper()
+    precision = devices.settle_precision("auto", DEVICE)
+    devices.keep_freed_memory()
+    devices.set_up(DEVICE, precision, torch.get_num_threads())
+    recipe = Recipe(batch_size=batch_size, **{"optimizer": "sgd", "lr": 0.02} if is_mlp else {})
+    trainer, left = Trainer(model, resolve(name, {}), data, recipe, 0, DEVICE, precision), []
+    trainer.capture()
+    if trainer.notes:
+        print(f"{model} {name}: {trainer.notes}", file=sys.stderr)
+
+    def call():
+        left.extend(() if left else trainer.start(True, 0))
+        trainer.step(True, left.pop())
+
+    return call
+
+
+def serve(pipe, make, arguments):
+    call = make(*arguments)
+    while calls := pipe.recv():
+        devices.synchronize(DEVICE)
+        began = time.perf_counter()
+        for _ in range(calls):
+            call()
+        devices.synchronize(DEVICE)
+        pipe.send((time.perf_counter() - began) / calls)
+    rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    pipe.send(torch.cuda.max_memory_allocated() if CUDA else rss)
+
+
+def race(make, names, arguments, rounds):
+    """Each contender's median milliseconds, and its peak GB."""
+    context, pipes, calls, samples = multiprocessing.get_context("spawn"), {}, {}, {name: [] for name in names}
+
+    def ask(name, count):
+        time.sleep(0.02)  # the last contender's threads spin for a while before they sleep
+        pipes[name].send(count)
+        return pipes[name].recv()
+
+    for name in names:
+        pipes[name], theirs = context.Pipe()
+        context.Process(target=serve, args=(theirs, make, (name, *arguments))).start()
+        theirs.close()
+        ask(name, 3 if CUDA else 1)
+        calls[name] = max(1, round(0.25 / ask(name, 1)))
+    for round_ in range(rounds):
+        for name in names[round_ % len(names) :] + names[: round_ % len(names)]:
+            samples[name].append(1000 * ask(name, calls[name]))
+    return pd.Series({name: statistics.median(each) for name, each in samples.items()}), pd.Series(
+        {name: ask(name, 0) / 1e9 for name in names}
+    )
+
+
+def script_epochs(name, model, source, epochs):
+    ready, seconds = script(name, model, sources.load(source, None, Recipe()), 128), []
+    for _ in range(epochs):
+        began = time.perf_counter()
+        ready.epoch()
+        seconds.append(time.perf_counter() - began)
+    return seconds
+
+
+def whole_epochs(model, source, epochs=3):
+    """Seconds for the whole process, and for an epoch after the first, evaluation included."""
+    rows = {}
+    for name in SCRIPTS:
+        began = time.perf_counter()
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            seconds = pool.submit(script_epochs, name, model, source, epochs).result()
+        rows[name] = time.perf_counter() - began, statistics.median(seconds[1:])
+    with tempfile.TemporaryDirectory() as out:
+        flags = [
+            f"--dataset={source}",
+            f"--model={model}",
+            "--act=mpish",
+            "--seeds=1",
+            f"--epochs={epochs}",
+            f"--out={out}",
+        ]
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "mpishbench", "train", *flags], check=True, capture_output=True)
+        rows["mpish"] = time.perf_counter() - began, pd.read_csv(Path(out, "epochs.csv"))["seconds"][1:].median()
+    return pd.DataFrame(rows, index=["process", "epoch"])
+
+
+def show(title, table):
+    """Add each contender's figure as a multiple of ours."""
+    ratios = table.drop(columns="mpish").div(table["mpish"], axis=0).add_suffix(" ÷ ours")
+    if len(paper := ratios[ratios.index.isin(PAPER)]) == len(PAPER):
+        ratios.loc["geometric mean of five"] = paper.prod() ** (1 / len(PAPER))
+    print(f"\n{title}\n{table.join(ratios, how='right').to_string(float_format='%.2f', na_rep='')}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["op", "step", "epoch"], help="op, step or epoch")
+    parser.add_argument("--models", default=",".join([*PAPER, "mlp"]))
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--dataset", default="fashion-sample", help="for whole epochs of SqueezeNet")
+    options = parser.parse_args()
+    print(devices.environment(DEVICE), f"{torch.get_num_threads()} threads")
+    if "op" in options.parts:
+        ms = race(op, ["mpish", "relu", "F.mish", "typed", "typed, compiled"], (), options.rounds)[0]
+        show("The activation alone, forward and backward (ms)", pd.DataFrame({"8.4M elements": ms}).T)
+    if "step" in options.parts:
+        times, peaks = {}, {}
+        for model in options.models.split(","):
+            # At 128, the plain script alone needs 20 GB for the two large ones.
+            batch_size = 32 if model in PAPER[:2] and not CUDA else 128
+            times[model], peaks[model] = race(step, ["mpish", "relu", *SCRIPTS], (model, batch_size), options.rounds)
+            print(f"{model}, batch {batch_size}:", times[model].round(1).to_dict(), file=sys.stderr)
+        show("A training step (ms)", pd.DataFrame(times).T)
+        show("Peak memory (GB)", pd.DataFrame(peaks).T)
+    if "epoch" in options.parts:
+        show("SqueezeNet, three epochs (s)", whole_epochs("squeezenet", sources.locate(options.dataset)))
+
+
+if __name__ == "__main__":
+    main()
