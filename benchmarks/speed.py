@@ -155,7 +155,8 @@ def main():
     parser.add_argument("parts", nargs="*", default=["op", "step", "epoch"], help="op, step or epoch")
     parser.add_argument("--models", default=",".join([*PAPER, "mlp"]))
     parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--dataset", default="fashion-sample", help="for whole epochs of SqueezeNet")
+    parser.add_argument("--dataset", default="fashion-sample", help="for whole epochs")
+    parser.add_argument("--epoch-model", default="squeezenet", help="for whole epochs")
     options = parser.parse_args()
     print(devices.environment(DEVICE), f"{torch.get_num_threads()} threads")
     if "op" in options.parts:
@@ -165,13 +166,16 @@ def main():
         times, peaks = {}, {}
         for model in options.models.split(","):
             # At 128, the plain script alone needs 20 GB for the two large ones.
-            batch_size = 32 if model in PAPER[:2] and not CUDA else 128
+            batch_size = 64 if model in PAPER[:2] and not CUDA else 128
             times[model], peaks[model] = race(step, ["mpish", "relu", *SCRIPTS], (model, batch_size), options.rounds)
             print(f"{model}, batch {batch_size}:", times[model].round(1).to_dict(), file=sys.stderr)
         show("A training step (ms)", pd.DataFrame(times).T)
         show("Peak memory (GB)", pd.DataFrame(peaks).T)
     if "epoch" in options.parts:
-        show("SqueezeNet, three epochs (s)", whole_epochs("squeezenet", sources.locate(options.dataset)))
+        show(
+            f"{options.epoch_model}, three epochs (s)",
+            whole_epochs(options.epoch_model, sources.locate(options.dataset)),
+        )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 # The paper states that beta usually lies in [0, 0.5] and that range control steadies training.
 # It gives no ablation that we could read, so this one is ours. The recipe is paper-depth's.
 dataset: mnist
-model: mlp:depth=30
+model: mlp
+layers: 30
 act:
   - mpish  # beta=0.2
   - mpish:beta=0

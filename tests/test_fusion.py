@@ -138,3 +138,22 @@ def test_with_no_compiler_mpish_runs_eagerly_and_says_so_once(tmp_path):
     done = subprocess.run([sys.executable, "-c", code], env=bare, capture_output=True, text=True)
     assert done.stdout.split() == ["0.71332"] * 2
     assert done.stderr.count("runs eagerly") == 1
+
+
+def test_sites_that_only_look_alike_never_share_a_kernel():
+    class Opaque:
+        def __repr__(self):
+            return "settings"
+
+    class Scaled(nn.Module):
+        def __init__(self, gain):
+            super().__init__()
+            self.settings = Opaque()
+            self.settings.gain = gain
+
+        def forward(self, x):
+            return self.settings.gain * x
+
+    assert Fused(Scaled(2))(torch.ones(3)).tolist() == [2] * 3
+    with pytest.raises(Unfusable):
+        Fused(Scaled(3))(torch.ones(3))

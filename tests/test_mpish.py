@@ -132,3 +132,13 @@ Mpish()(torch.ones(2))
 print(state() == before)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True\n"
+
+
+def test_hooks_and_subclasses_apply_once():
+    class Doubled(Mpish):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    hooked, x = Mpish(fused=True), torch.randn(9)
+    hooked.register_forward_hook(lambda module, inputs, output: 2 * output)
+    assert_close([Doubled(fused=True)(x), hooked(x)], [2 * Mpish()(x)] * 2)

@@ -85,7 +85,8 @@ class Mpish(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # Under the user's own compiler the formula below is fused with its neighbours, which is better.
-        if self.fused and not torch.compiler.is_compiling():
+        # A subclass's own `forward` would be traced around this one, and so applied twice.
+        if self.fused and not torch.compiler.is_compiling() and type(self).forward is Mpish.forward:
             from mpishbench.activations.standalone import run_fused
 
             if (y := run_fused(self, (self.beta, self.core, self.ranges), x)) is not None:

@@ -28,7 +28,8 @@ def run_fused(module: nn.Module, settings: Hashable, x: Tensor) -> Tensor | None
     ):
         return None
     if module not in _sites or _sites[module][0] != settings:
-        twin = copy.copy(module)  # shares the table of parameters, and computes eagerly
+        twin = copy.copy(module)  # it shares the parameters, computes eagerly, and has no hooks
+        vars(twin).update({key: each for key, each in vars(nn.Module()).items() if "hook" in key})
         twin.fused = False  # type: ignore[assignment]
         _sites[module] = settings, Fused(twin)
     site = _sites[module][1]

@@ -32,7 +32,10 @@ def make_optimizer(model: nn.Module, recipe: Recipe, lr: Tensor) -> torch.optim.
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, lr, recipe.momentum, weight_decay=recipe.weight_decay, fused=True)
     kind = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
-    return kind(groups, lr, weight_decay=recipe.weight_decay, fused=True, capturable=lr.is_cuda)
+    optimizer = kind(groups, lr, weight_decay=recipe.weight_decay, fused=True, capturable=lr.is_cuda)
+    # Warm-up and the short last batch run uncaptured on purpose.
+    optimizer._warned_capturable_if_run_uncaptured = True
+    return optimizer
 
 
 class Trainer:

@@ -98,7 +98,9 @@ def verdict_sheets(table: pd.DataFrame, margin: float) -> Iterator[Sheet]:
     sources = {"timecost": "a fused step in timecost", "epochs": "the runs' own epochs, a rough guide"}
     used = " or ".join(sources[each] for each in table["cost_from"].dropna().unique())
     notes = [
-        f"Welch's test; p is Holm-corrected over {table['p'].count()} comparison(s). Equivalent: within "
+        "A verdict needs at least two seeds of each activation."
+        if not table["p"].count()
+        else f"Welch's test; p is Holm-corrected over {table['p'].count()} comparison(s). Equivalent: within "
         f"±{margin:g} points." + " In brackets: the seeds that would settle it." * bool(table["seeds_needed"].count()),
         f"Time is against the baseline's, from {used}." if used else "No time cost yet: run mpishbench timecost.",
     ]
