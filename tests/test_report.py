@@ -96,6 +96,8 @@ def test_shapes(command):
     tanh = torch.tanh(shapes.X).numpy()
     expected = [tanh, 1 - tanh**2, -2 * tanh * (1 - tanh**2)]
     np.testing.assert_allclose(shapes.derivatives(resolve("tanh", {})), expected, atol=1e-6)
+    bend = shapes.derivatives(resolve("hardswish", {}))[2]
+    np.testing.assert_allclose(bend, (shapes.X.abs() < 3) / 3, atol=1e-3)
     assert len(command("plot --preset paper-shapes").out.splitlines()) == 6
     assert Path(command("plot --act relu,hardswish").out.strip()).read_bytes().startswith(b"\x89PNG")
 

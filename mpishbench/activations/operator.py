@@ -95,6 +95,7 @@ def run(pair: Pair, norm: Norm | None, x: Tensor, skip: Tensor | None, state: li
         return _Site.apply(pair, (), *inputs, *state)
     mean, variance = norm.running_mean, norm.running_var
     if norm.training:
+        assert norm.momentum is not None
         mean, variance = torch.batch_norm_update_stats(x.detach(), mean, variance, norm.momentum)
         norm.num_batches_tracked.add_(1)  # type: ignore[union-attr]
     assert mean is not None and variance is not None

@@ -44,7 +44,8 @@ class _Worker:
         assert self.process.stdout
         with contextlib.suppress(EOFError, pickle.UnpicklingError):
             while True:
-                inbox.put((self, *pickle.load(self.process.stdout)))
+                kind, value = pickle.load(self.process.stdout)
+                inbox.put((self, kind, value))
         code = self.process.wait()
         cause = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
         hint = ", as happens when memory runs out" if code == -9 else ""

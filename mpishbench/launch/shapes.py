@@ -27,7 +27,8 @@ def derivatives(activation: registry.Activation) -> list[np.ndarray]:
     try:
         bend = torch.autograd.grad(found[1].sum(), x)[0][:, 0].flatten().numpy()
     except RuntimeError:  # its backward can't be differentiated, or does not depend on x
-        bend = np.gradient(slope, X.numpy())
+        steps = np.pad(np.diff(slope) / np.diff(X.numpy()), 1, "edge")
+        bend = np.where(abs(steps[1:]) < abs(steps[:-1]), steps[1:], steps[:-1])  # the gentler side skips a corner
     return [value, slope, bend]
 
 

@@ -64,7 +64,9 @@ def _pages(
     for start in range(0, len(cells), PER_PAGE):
         page = cells[start : start + PER_PAGE]
         most = max(rows["act"].nunique() * (2 if "mode" in rows else 1) for _, rows in page)
-        figure, axes = panels(len(page), 2.7 if style else 1.1 + 0.24 * most)
+        longest = 0 if style else max(rows["act"].str.len().max() for _, rows in page)
+        figure, axes = panels(len(page), 2.7 if style else 1.1 + 0.22 * most, across=1 if longest > 14 else 2)
+        figure.set_figwidth(max(figure.get_figwidth(), 4.2 + 0.08 * longest))
         for panel, (title, rows) in zip(axes, page, strict=True):
             draw(panel, rows)
             panel.set_title(wrap(title, 44 if style else 34))
@@ -108,7 +110,7 @@ def _depth(runs: pd.DataFrame, style: Styles) -> Figures:
 
 
 def _name_rows(panel: Axes, labels: list[str]) -> None:
-    panel.set_yticks(range(len(labels)), [wrap(each, 24) for each in labels])
+    panel.set_yticks(range(len(labels)), labels)
     panel.set_ylim(len(labels) - 0.4, -0.6)
     panel.grid(axis="y", visible=False)
     panel.xaxis.set_major_locator(MaxNLocator(4))
@@ -124,7 +126,7 @@ def _dots(panel: Axes, runs: pd.DataFrame, style: Styles) -> None:
         panel.plot([scores.mean()] * 2, [place - 0.35, place + 0.35], color=colour)
         labels.append(act + f" ({diverged} diverged)" * bool(diverged))
     _name_rows(panel, labels)
-    panel.set_xlabel(f"{ACCURACY}: seeds and mean")
+    panel.set_xlabel(f"{ACCURACY}\ndots: seeds; bar: mean")
 
 
 def _costs(runs: pd.DataFrame, timecost: pd.DataFrame) -> pd.DataFrame:
@@ -143,7 +145,9 @@ def _against_time(panel: Axes, runs: pd.DataFrame, style: Styles) -> None:
         panel.plot([cost] * 2, [own["score"].min(), own["score"].max()], color=style[act]["color"], linewidth=0.8)
         panel.plot(cost, mean, markersize=6, **style[act])
     panel.xaxis.set_major_locator(MaxNLocator(5))
-    panel.set(xlabel=wrap(f"Training time (× {runs['baseline'].iloc[0]})"), ylabel=f"{ACCURACY}, range over seeds")
+    panel.set(
+        xlabel=wrap(f"Training time (× {runs['baseline'].iloc[0]})") + "\nlines: range over seeds", ylabel=ACCURACY
+    )
 
 
 def _bars(panel: Axes, timings: pd.DataFrame, style: Styles) -> None:

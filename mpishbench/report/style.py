@@ -70,7 +70,8 @@ def legend(figure: Figure, labels: Sequence[str], style: Styles, markers: bool =
     texts = [wrap(label, 60) for label in labels]
     longest = max(len(line) for text in texts for line in text.splitlines())
     across = max(1, min(len(labels), int(figure.get_figwidth() / (0.75 + 0.075 * longest))))
-    handles = [Line2D([], [], **style[label] | ({} if markers else {"marker": ""})) for label in labels]
+    plain: dict[str, Any] = {} if markers else {"marker": ""}
+    handles = [Line2D([], [], **style[label] | plain) for label in labels]
     figure.legend(handles, texts, loc="outside lower center", ncols=across, handlelength=2.8)
     figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(labels) / across) + 0.1)
 
