@@ -1,6 +1,6 @@
 """Time what users wait for apart from training steps, on small and large inputs.
 
-python benchmarks/waits.py [start] [results] [folder] [module] [jobs] [dry-run]
+python benchmarks/waits.py [start] [results] [folder] [module] [overhead] [jobs] [dry-run]
 """
 
 import os
@@ -18,7 +18,10 @@ from PIL import Image
 from torch import nn
 from torch.utils.benchmark import Timer
 
-from mpishbench import Mpish, store
+from mpishbench import Mpish, settings, store
+from mpishbench.engine import loop
+from mpishbench.launch import tasks
+from mpishbench.launch.grid import Launch, Options
 from mpishbench.spec import Recipe, RunSpec
 
 CLI = [sys.executable, "-m", "mpishbench"]
@@ -92,6 +95,24 @@ def module():
             print(f"{f'{name} on {shape}, both ways':56}{1e6 * timer.blocked_autorange().median:8.0f} µs")
 
 
+def overhead():
+    """The share of a run's loop that is neither a training step nor an evaluation step."""
+    for model in "convnet", "mlp":
+        grid = settings.make_grid({"model": model, "act": "mpish", "seeds": 1}.items(), "quick")
+        launch, inside = Launch(grid, Options(out=Path("overhead"), device="cpu")), []
+        job, seat = launch.jobs[0], launch.seats[0]
+        trainer = tasks.trainer(job, seat)
+
+        def step(*arguments, trainer=trainer, inside=inside):
+            began = time.perf_counter()
+            trainer.ordinary_step(*arguments)
+            inside.append(time.perf_counter() - began)
+
+        trainer.step, run, began = step, store.Run(spec=job.spec, started=store.now()), time.perf_counter()
+        loop.train(trainer, run, store.RunFolder.of(launch.out, job.spec), 60, False, lambda progress: None)
+        print(f"{f'{model}, outside the steps':56}{1 - sum(inside) / (time.perf_counter() - began):8.2%}")
+
+
 def jobs():
     sweep = "depth-sweep --dataset fashion-sample --layers 12:30:18 --act relu,mpish --seeds 1 --epochs 6 --device cpu"
     subprocess.run([*CLI, *sweep.split(), "--layers=1", "--out=warm-up"], capture_output=True, check=True)
@@ -112,7 +133,9 @@ def dry_run():
 
 
 if __name__ == "__main__":
-    parts = {each.__name__.replace("_", "-"): each for each in (start, results, folder, module, jobs, dry_run)}
+    parts = {
+        each.__name__.replace("_", "-"): each for each in (start, results, folder, module, overhead, jobs, dry_run)
+    }
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         for part in sys.argv[1:] or parts:

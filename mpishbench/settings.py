@@ -51,6 +51,10 @@ def read_preset(name: str | Path) -> dict[str, Any]:
             raise InputError("expected lines of the form `key: value`")
         _limit_aliases(content)
         fields = _spelled(content.items())
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        hint = "; replace the file's non-breaking spaces" * (b"\xc2\xa0" in path.read_bytes())
+        raise InputError(f"preset {name}, line {line}: {error.problem}{hint}") from None
     except (yaml.YAMLError, InputError, RecursionError) as error:
         raise InputError(f"preset {name}: {' '.join(str(error).split())}") from None
     return {key: _beside(path.parent, key, value) for key, value in fields.items()}

@@ -17,7 +17,7 @@ def check(
     strict: Annotated[bool, Option("--strict", help="Fail on inconclusive entries too.")] = False,
     benchmark_json: Annotated[Path | None, Option(help="A folder for github-action-benchmark's files.")] = None,
 ) -> int:
-    """The CI gate: exit 1 if anything in the baseline got worse or went missing. Trains nothing."""
+    """Gate CI on a baseline. Exits 1 if anything in the baseline got worse or went missing. Trains nothing."""
     from mpishbench import api, store
     from mpishbench.analysis import gate
     from mpishbench.report import exports, sheet, tables

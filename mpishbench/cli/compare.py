@@ -12,7 +12,7 @@ def compare(
     margin: Margin = 0.5,
     format_: Annotated[str, Option("--format", help="table, markdown, latex or csv.")] = "table",
 ) -> None:
-    """Judge each activation against a baseline: better, worse, equivalent or inconclusive."""
+    """Judge each activation against a baseline. It is better, worse, equivalent or inconclusive."""
     from mpishbench import api, names
     from mpishbench.report import exports, sheet, tables
     from mpishbench.report.console import note, output

@@ -47,6 +47,7 @@ class What:
 class Where:
     device: Annotated[str | None, Option(help="cpu, mps, cuda or cuda:N; the best present by default.")] = None
     threads: Annotated[int | None, Option(help="Threads of a run; its share of the cores by default.")] = None
+    data_dir: Annotated[Path | None, Option(help="Where named data sets are kept; your cache by default.")] = None
     out: Annotated[Path, Option(help="The results folder.")] = Path("results")
 
 
@@ -54,12 +55,14 @@ class Where:
 class Training:
     epochs: Annotated[int | None, Option(help="Passes over the training set.")] = None
     lr: Annotated[float | None, Option(help="The learning rate.")] = None
+    layers: Annotated[str | None, Option(help="Depths of mlp, such as 12:30, 12:30:6 or 12,21.", metavar="RANGE")] = (
+        None
+    )
     seeds: Annotated[int | None, Option(help="N trains seeds 0 to N−1.", metavar="N")] = None
 
 
 @dataclass(frozen=True)
 class How:
-    data_dir: Annotated[Path | None, Option(help="Where named data sets are kept; your cache by default.")] = None
     fresh: Annotated[bool, Option("--fresh", help="Train again although results exist.")] = False
     checkpoint_every: Annotated[
         float, Option(help="Work that a kill may lose; 0 saves every epoch.", metavar="SECONDS")

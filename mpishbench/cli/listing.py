@@ -8,7 +8,7 @@ from typer import Argument
 def listing(
     kind: Annotated[str | None, Argument(help="activations, models, datasets, presets or settings.")] = None,
 ) -> None:
-    """Show the activations, models, data sets, presets and settings, with their options."""
+    """Show activations, models, data sets, presets and settings."""
     from mpishbench import names
     from mpishbench.report.console import output
     from mpishbench.report.sheet import Sheet, show

@@ -14,7 +14,7 @@ def plot(
     format_: Annotated[list[str] | None, listed("png (the default), svg or pdf.", "--format")] = None,
     out: Annotated[Path | None, Option(help="Figures go in plots/ here; by default the results folder.")] = None,
 ) -> None:
-    """Draw every figure that results have data for; or, with --act or --preset, the functions' shapes."""
+    """Draw every figure that results have data for. With --act or --preset, draw the functions instead."""
     from mpishbench import names, settings, spec, store
     from mpishbench.report import style
     from mpishbench.report.console import output

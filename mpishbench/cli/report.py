@@ -13,7 +13,7 @@ def report(
     margin: Margin = 0.5,
     out: Annotated[Path | None, Option(help="An .html file or a folder; by default the results folder.")] = None,
 ) -> None:
-    """Write one self-contained HTML page: conclusion, tables, figures, settings and commands."""
+    """Write one self-contained HTML page. It has the conclusion, tables, figures, settings and commands."""
     from mpishbench import api, store
     from mpishbench.report import page
     from mpishbench.report.console import output

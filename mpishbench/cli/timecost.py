@@ -13,7 +13,7 @@ def timecost(
     mode: Annotated[list[str] | None, listed("eager or fused; both by default.")] = None,
     rounds: Annotated[int | None, Option(help="Interleaved rounds; at least 10.")] = None,
 ) -> int:
-    """Time activations, alone and in a training step, eager and fused. Downloads nothing."""
+    """Time activations, alone and in a training step. It uses random batches, and downloads nothing."""
     from mpishbench import settings
 
     grid = what.grid(settings.TIMECOST, level=level, mode=mode, rounds=rounds)

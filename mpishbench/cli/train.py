@@ -8,23 +8,20 @@ if TYPE_CHECKING:
     from mpishbench.spec import Grid
 
 DryRun = Annotated[bool, Option("--dry-run", help="Show the runs, those done, and how long the rest will take.")]
-Layers = Annotated[str | None, Option(help="Depths, such as 12:30, 12:30:6 or 12,21.", metavar="RANGE")]
 
 
 @grouped
 def train(what: What, training: Training, where: Where, how: How, dry_run: DryRun = False) -> int:
-    """Train each activation in each model on each data set, and compare them."""
+    """Train activations in models on data sets, and compare them."""
     return _launch(what.grid({}, **vars(training)), where, how, dry_run)
 
 
 @grouped
-def depth_sweep(
-    what: What, training: Training, where: Where, how: How, layers: Layers = None, dry_run: DryRun = False
-) -> int:
-    """Accuracy against depth: the paper's experiment on MNIST, unless flags say otherwise."""
+def depth_sweep(what: What, training: Training, where: Where, how: How, dry_run: DryRun = False) -> int:
+    """Measure accuracy against depth. The defaults are the paper's experiment on MNIST."""
     from mpishbench import settings
 
-    return _launch(what.grid(settings.read_preset("paper-depth"), layers=layers, **vars(training)), where, how, dry_run)
+    return _launch(what.grid(settings.read_preset("paper-depth"), **vars(training)), where, how, dry_run)
 
 
 def _launch(grid: "Grid", where: Where, how: How, dry_run: bool) -> int:

@@ -1,6 +1,7 @@
 """Choosing a device, and setting up a process to train on it."""
 
 import ctypes
+import gc
 import platform
 import re
 from importlib.metadata import version
@@ -52,9 +53,14 @@ def keep_freed_memory() -> None:
 
 
 def set_up(device: torch.device, precision: str, threads: int) -> None:
+    """Before each run or timing. It also returns the last one's memory, so that free memory reads true."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
     torch.set_num_threads(threads)
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
+        torch.cuda.empty_cache()
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision != "float32"
 

@@ -1,6 +1,5 @@
 """What a worker does, on this machine or in a cluster's job."""
 
-import gc
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -66,7 +65,6 @@ def activation(choice: Choice) -> Activation:
 
 def trainer(job: Job, seat: Seat) -> Trainer:
     spec = job.spec
-    gc.collect()  # the run before this one may still hold the device's memory
     devices.set_up(seat.device, spec.precision, seat.threads)
     data = _load_data(job.source, job.data_dir, spec.recipe)
     if data.digest != spec.data_digest:

@@ -63,7 +63,7 @@ def commands(records: Records) -> list[str]:
     lines = []
     for (source, recipe, device, chosen, count, swept), members in networks.items():
         listed = ",".join(map(str, sorted(members)))
-        model = ["--model", swept, "--set", f"layers={listed}"] if swept else ["--model", listed]
+        model = ["--model", swept, "--layers", listed] if swept else ["--model", listed]
         grid = ["--dataset", source, *model, "--act", ",".join(chosen), "--seeds", str(count)]
         lines.append(["train", *grid, *_flags(recipe.changes()), "--device", device])
     for call in records.timings:
