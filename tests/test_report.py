@@ -107,3 +107,17 @@ def test_no_results_says_what_to_run(command, name):
     Path("empty").mkdir()
     for outcome in command(name), command(name, "empty"):
         assert outcome.status == 2 and "mpishbench train" in outcome.err
+
+
+@pytest.mark.parametrize(
+    "made, timed",
+    [
+        ([], [made_up.timings({"relu": [1] * 10})]),
+        (made_up.runs({"relu": [None], "mish": [None]}), []),
+        ([made_up.run("relu", 0, 50), made_up.run("mish", 0, None, status="unfinished", model="other")], []),
+    ],
+    ids=["only timings", "all diverged", "half done"],
+)
+def test_thin_results_still_make_a_report(command, made, timed):
+    made_up.folder("results", made, timed)
+    assert command("report").status == 0 and "mpishbench t" in Path("results/report.html").read_text()

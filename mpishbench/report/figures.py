@@ -131,7 +131,7 @@ def _dots(panel: Axes, runs: pd.DataFrame, style: Styles) -> None:
 
 def _costs(runs: pd.DataFrame, timecost: pd.DataFrame) -> pd.DataFrame:
     """The runs of one cell whose activations have a time cost, with that cost."""
-    if runs["score"].count() == 0:
+    if not (runs["status"] == "done").any():
         return runs.iloc[:0]
     table = verdicts.compare(runs, timecost=timecost).dropna(subset="cost")
     costs = dict(zip(table["act"], table["cost"], strict=True)) | dict.fromkeys(table["baseline"], 1.0)

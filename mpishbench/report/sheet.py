@@ -125,7 +125,7 @@ def latex(sheet: Sheet) -> str:
     lines = [
         r"% Needs \usepackage{booktabs}",
         r"\begin{table}[htbp]",
-        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
         rf"\caption{{{text(' '.join([sheet.title + '.', *sheet.notes]))}}}",
         rf"\begin{{tabular}}{{{''.join('l' if each in sheet.left else 'r' for each in range(count))}}}",
         r"\toprule",
