@@ -122,9 +122,9 @@ def jobs():
 
 def dry_run():
     grids = [
-        "train --preset quick --seeds 5",
-        "train --preset quick --model mobilenet --act relu,mpish --seeds 1 --epochs 2",
-        "depth-sweep --dataset fashion-sample --layers 9,23 --act mish --seeds 2 --epochs 6 --jobs 2",
+        "train --preset quick --seeds 2",
+        "train --preset quick --model mobilenet --act relu,mpish --seeds 1 --epochs 1",
+        "depth-sweep --dataset fashion-sample --layers 9,23 --act mish --seeds 2 --epochs 4 --jobs 2",
     ]
     for index, grid in enumerate(grids):
         out = subprocess.check_output([*CLI, *grid.split(), f"--out=dry{index}", "--dry-run"], text=True)

@@ -2,5 +2,5 @@
 dataset: fashion-sample
 model: convnet
 act: relu, swish, mish, mpish
-epochs: 4
+epochs: 2
 seeds: 3

@@ -1,8 +1,11 @@
 """The one way that a grid is run, for the command line and for Python."""
 
 import math
+import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from mpishbench import names, store
 from mpishbench.analysis.results import Results
@@ -79,6 +82,7 @@ class Launch:
     def estimate(self) -> Sheet:
         """The runs, which are done, and how long the rest will take."""
         timed = [] if self.options.slurm else self.missing
+        planning = time.time() - psutil.Process().create_time()  # the real command pays this too
         seconds, total = local.estimate(timed, self.policy, self.seats)
         waiting = {job.spec.id for job in self.missing}
         rows = [
@@ -86,6 +90,6 @@ class Launch:
             for job in self.jobs
             for id_ in [job.spec.id]
         ]
-        rest = f"; the rest will take about {duration(total)} here" * bool(timed)
+        rest = f"; the rest will take about {duration(planning + total)} here" * bool(timed)
         summary = f"{len(self.jobs) - len(waiting)} of {len(self.jobs)} runs are done{rest}."
         return Sheet("Dry run", ["run", "state", "time"], rows, [summary], left=(0, 1))
