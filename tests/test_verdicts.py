@@ -104,3 +104,11 @@ def test_with_no_true_difference_few_tables_call_one():
         for _ in range(tables)
     )
     assert 0.01 < calls.mean() <= 0.055
+
+
+def test_time_cost_leaves_out_the_first_epoch():
+    made = made_up.runs({"relu": [1], "mish": [1]})
+    made[0].history.seconds = [9.0, 1.0]
+    assert judged(made)["cost"].tolist() == [1]
+    made[0].history.seconds = [9.0]
+    assert judged(made)["cost"].isna().all()

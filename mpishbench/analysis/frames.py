@@ -69,7 +69,7 @@ def runs_frame(runs: Sequence[Run]) -> pd.DataFrame:
     rows = [
         (
             *(spec.dataset, spec.model, spec.depth, label, spec.seed, run.status, len(seconds), run.parameters),
-            *(run.score, sum(seconds), setting, statistics.median(seconds) if seconds else None, run.shared),
+            *(run.score, sum(seconds), setting, statistics.median(seconds[1:]) if seconds[1:] else None, run.shared),
             *(run.threads, run.environment.get("processor"), run.kernels, run.step),
             *(_text(spec, list(spec.recipe.changes())), spec.act, spec.act_digest, spec.key, spec.id, run.error),
         )

@@ -45,14 +45,17 @@ def _side(runs: list[Any], depths: set[int]) -> tuple[int, float, float, int]:
 
 
 def _cost(ours: list[Any], theirs: list[Any], timed: dict[Any, dict[Any, float]]) -> tuple[float, str | None]:
-    """Time against the baseline: from `timecost` if it timed both, or else from epochs that ran alone."""
+    """Time against the baseline: from `timecost` if it timed both, or else from epochs that ran alone.
+
+    A first epoch is never used: it includes warm-up that the first activation of a grid pays for all.
+    """
     a, b = ((run.act_spec, run.act_digest) for run in (ours[0], theirs[0]))
     for ratios in reversed(timed.get((ours[0].dataset, ours[0].model, ours[0].depth), {}).values()):
         if a in ratios and b in ratios:  # type: ignore[operator]
             return ratios[a] / ratios[b], "timecost"  # type: ignore[index]
     seconds: dict[Any, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
     for index, runs in enumerate((ours, theirs)):
-        for run in (each for each in runs if not each.shared):
+        for run in (each for each in runs if not each.shared and each.epoch_seconds > 0):
             seconds[run.depth, run.processor, run.threads][index].append(run.epoch_seconds)
     logs = [np.log(np.median(x) / np.median(y)) for x, y in seconds.values() if x and y]
     return (float(np.exp(np.mean(logs))), "epochs") if logs else (np.nan, None)
