@@ -96,6 +96,15 @@ def test_a_depth_sweep_and_its_dry_run(command):
     assert len(list(Path("results/runs").iterdir())) == 2
 
 
+def test_a_reused_run_takes_the_new_label_and_keeps_its_numbers():
+    tiny = {"model": "mlp:depth=1:width=8", "seeds": 1, "epochs": 1, "train_size": 64, "fused": False, "device": "cpu"}
+    first = mpishbench.train("quick", act="relu,tanh", **tiny).runs
+    again = mpishbench.train("quick", act=[{"name": "tanh", "label": "Ours"}, "relu"], **tiny).runs
+    assert again["act"].tolist() == ["Ours", "relu"]
+    assert again[["score", "seconds"]].to_numpy().tolist() == first[["score", "seconds"]][::-1].to_numpy().tolist()
+    assert pd.read_csv("results/runs.csv")["act"].tolist() == ["relu", "Ours"]
+
+
 @pytest.mark.parametrize(
     "flags, cause",
     [

@@ -54,21 +54,22 @@ class Launch:
         exports.inspect(self.out)
         data_dir = Path(options.data_dir).expanduser().absolute() if options.data_dir else None
         self.jobs = plan.plan(grid, found[0], data_dir, note)[index - 1 :: count]
-        self.missing = local.missing(self.jobs, self.policy)
+        self.reused = local.reusable(self.jobs, self.policy)
+        self.missing = [job for job in self.jobs if job.spec.id not in self.reused]
 
     def run(self) -> Results:
         """Train what is missing, and return this grid's runs."""
         exports.claim(self.out)
-        if (done := len(self.jobs) - len(self.missing)) and not self.options.quiet:
-            note(f"{done} of {len(self.jobs)} runs are done already; --fresh trains them again")
+        if self.reused and not self.options.quiet:
+            note(f"{len(self.reused)} of {len(self.jobs)} runs are done already; --fresh trains them again")
         try:
-            local.tidy(self.jobs, self.policy)
+            local.tidy(self.jobs, self.reused, self.policy)
             with Display(self.missing, len(self.seats), self.options.quiet) as display:
                 local.train(self.missing, self.policy, self.seats, display)
         finally:
-            exports.export(self.out)
-        runs = [store.RunFolder.of(self.out, job.spec).run() for job in self.jobs]
-        return Results(store.Records(runs=[run for run in runs if run], timings=[]), (self.out,))
+            stored = {run.spec.id: run for run in exports.export(self.out).runs}
+        runs = [stored[job.spec.id] for job in self.jobs if job.spec.id in stored]
+        return Results(store.Records(runs=runs, timings=[]), (self.out,))
 
     def submit(self) -> str:
         """Queue what is missing. Planning has fetched the data already."""

@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
 
@@ -30,19 +30,21 @@ def seats(devices: Sequence[torch.device], jobs: int | None, threads: int | None
     return [Seat(each, threads or max(1, machine.cores() // count), chosen.count(each) > 1) for each in chosen]
 
 
-def missing(jobs: Sequence[Job], policy: Policy) -> list[Job]:
-    return [job for job in jobs if not policy.finished(RunFolder.of(policy.out, job.spec))]
+def reusable(jobs: Sequence[Job], policy: Policy) -> dict[str, Run]:
+    """The runs that need no training, by id."""
+    return {job.spec.id: run for job in jobs if (run := policy.finished(RunFolder.of(policy.out, job.spec)))}
 
 
-def tidy(jobs: Sequence[Job], policy: Policy) -> None:
+def tidy(jobs: Sequence[Job], reused: Mapping[str, Run], policy: Policy) -> None:
     """Give reused runs the label that is asked for now, and drop a checkpoint that a kill left behind."""
-    for job in jobs:
+    for job in (each for each in jobs if each.spec.id in reused):
         folder = RunFolder.of(policy.out, job.spec)
-        if (run := policy.finished(folder)) and (run.spec.label != job.spec.label or folder.checkpoint.exists()):
+        if reused[job.spec.id].spec.label != job.spec.label or folder.checkpoint.exists():
             with folder.lock():
-                run.spec = run.spec.model_copy(update={"label": job.spec.label})
-                store.write(folder.record, run)
-                folder.checkpoint.unlink(missing_ok=True)
+                if run := policy.finished(folder):  # read again: another command may have trained it afresh
+                    run.spec = run.spec.model_copy(update={"label": job.spec.label})
+                    store.write(folder.record, run)
+                    folder.checkpoint.unlink(missing_ok=True)
 
 
 def train(jobs: Sequence[Job], policy: Policy, places: Sequence[Seat], display: Display) -> None:

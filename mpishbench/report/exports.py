@@ -46,12 +46,14 @@ def claim(out: Path) -> None:
         raise InputError(f"cannot write to {out}: {error.strerror}") from None
 
 
-def export(out: Path) -> None:
+def export(out: Path) -> store.Records:
+    """Rewrite the folder's exports, and return the records that they were made from."""
     with FileLock(out / ".lock"):
         results = Results(store.load([out]))
         store.write(out / "results.json", results.records)
         for name in TABLES:
             store.write(out / f"{name}.csv", csv(getattr(results, name)))
+    return results.records
 
 
 def benchmark_files(results: Results) -> dict[str, str]:
