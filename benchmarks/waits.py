@@ -49,10 +49,10 @@ def python(code):
 def start():
     timed("--help", "--help")
     cache = {"TORCHINDUCTOR_CACHE_DIR": str(Path("kernels").absolute()), "TMPDIR": str(Path.cwd())}
-    timed("quick, cold compiler cache", "train --preset quick --epochs 4 --out cold", **cache)
-    timed("quick, warm", "train --preset quick --epochs 4 --out warm", **cache)
-    timed("quick, from Python", python("import mpishbench; mpishbench.train('quick', epochs=4, out='python')"), **cache)
-    timed("quick, all done already", "train --preset quick --epochs 4 --out warm")
+    timed("quick, cold compiler cache", "train --preset quick --out cold", **cache)
+    timed("quick, warm", "train --preset quick --out warm", **cache)
+    timed("quick, from Python", python("import mpishbench; mpishbench.train('quick', out='python')"), **cache)
+    timed("quick, all done already", "train --preset quick --out warm")
 
 
 def results():
