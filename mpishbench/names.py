@@ -5,6 +5,7 @@ import difflib
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -68,6 +69,11 @@ def join_options(name: str, options: Mapping[str, Any]) -> str:
     return name + "".join(f":{key}={shown[key]}" for key in sorted(shown))
 
 
+def network(model: str, depth: int | None) -> str:
+    """The model as `--model` takes it, depth included."""
+    return model + (f":depth={depth}" if depth else "")
+
+
 def parameters(function: Callable[..., Any], skip: int = 0) -> dict[str, inspect.Parameter]:
     """The named parameters of a signature after its first `skip`: these are the options."""
     try:
@@ -86,6 +92,24 @@ def _same(value: Any, default: Any) -> bool:
     return value == default if isinstance(default, int | float) else repr(value) == repr(default)
 
 
+def _convert(value: Any, parameter: inspect.Parameter) -> Any:
+    """`literal` reads `none`, `true` and `2` as values, but to an option that takes text they are words."""
+    annotation, default = parameter.annotation, parameter.default
+    word = str(value).lower() if value is None or isinstance(value, int) else value
+    if annotation is parameter.empty or isinstance(annotation, str):
+        if isinstance(default, str) and word == default.lower():
+            return default
+        annotation = {bool: bool, float: float | list[float]}.get(type(default), Any)
+    adapter = TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False))
+    try:
+        return adapter.validate_python(value)
+    except ValidationError:
+        with suppress(ValidationError):
+            if isinstance(converted := adapter.validate_python(word), str):
+                return converted
+        raise
+
+
 def bind(owner: str, known: Mapping[str, inspect.Parameter], options: Mapping[str, Any]) -> dict[str, Any]:
     """Check options against a signature, convert them, and drop those left at their default."""
     bound: dict[str, Any] = {}
@@ -93,12 +117,8 @@ def bind(owner: str, known: Mapping[str, inspect.Parameter], options: Mapping[st
         key = lookup(typed, known, f"{owner} option")
         if key in bound:
             raise InputError(f"{owner}: the option {key} is given twice")
-        annotation = known[key].annotation
-        if annotation is inspect.Parameter.empty or isinstance(annotation, str):
-            annotation = {bool: bool, float: float | list[float]}.get(type(known[key].default), Any)
-        config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
         try:
-            bound[key] = TypeAdapter(annotation, config=config).validate_python(value)
+            bound[key] = _convert(value, known[key])
         except ValidationError as error:
             raise InputError(f"{owner}: {key}={value}: {error.errors()[0]['msg'].lower()}") from None
     return {key: value for key, value in bound.items() if not _same(value, known[key].default)}

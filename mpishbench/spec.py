@@ -181,8 +181,7 @@ class RunSpec(Frozen):
 
     @property
     def network(self) -> str:
-        """The model as `--model` takes it, depth included."""
-        return self.model + (f":depth={self.depth}" if self.depth else "")
+        return names.network(self.model, self.depth)
 
     @property
     def title(self) -> str:

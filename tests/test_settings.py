@@ -1,5 +1,6 @@
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import made_up
 import pytest
@@ -7,9 +8,9 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mpishbench import models, names
+from mpishbench import machine, models, names
 from mpishbench.errors import InputError
-from mpishbench.launch.plan import Chooser, networks
+from mpishbench.launch.plan import Chooser, networks, work_per_image
 from mpishbench.settings import FIELDS, make_grid, presets
 from mpishbench.spec import Recipe
 
@@ -48,6 +49,33 @@ def test_a_bad_preset_names_the_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         from_text(text)
     assert not Path("made").exists()
+
+
+def test_an_option_that_takes_text_gets_the_word_that_was_typed():
+    def act(mode: Literal["none", "sum"] = "sum", variant: str = "a", plain="None", limit: float | None = 1, n=1.0):
+        pass
+
+    def bound(text):
+        return names.bind("act", names.parameters(act), names.split_options(text)[1])
+
+    assert bound("act:mode=none:variant=2:plain=none:limit=none") == {"mode": "none", "variant": "2", "limit": None}
+    assert bound("act:variant=true:plain=3") == {"variant": "true", "plain": 3}
+    for wrong in "mode=true", "n=none", "variant=1.50":
+        with pytest.raises(InputError, match=wrong.partition("=")[0]):
+            bound(f"act:{wrong}")
+
+
+@pytest.mark.parametrize(
+    "model, shape", [("mlp", (1, 28, 28)), ("mlp:depth=1", (3, 96, 96)), ("mlp:width=64", (1, 8, 8))]
+)
+def test_an_mlp_is_refused_just_where_its_weights_outgrow_memory(model, shape, monkeypatch):
+    built = models.build(model, shape, 10, lambda channels: None)
+    needed = 16 * sum(each.numel() for each in built.parameters() if each.ndim == 2)
+    monkeypatch.setattr(machine, "memory", lambda: needed)
+    work_per_image(model, shape, 10)
+    monkeypatch.setattr(machine, "memory", lambda: needed - 1)
+    with pytest.raises(InputError, match="GB to train"):
+        work_per_image(model, shape, 10)
 
 
 def test_labels_and_overrides():

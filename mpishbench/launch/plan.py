@@ -92,12 +92,12 @@ class Chooser:
 
 def work_per_image(model: str, shape: Shape, classes: int) -> float:
     """Multiply-adds of a forward pass, with each activated element counted as 100."""
-    options = names.split_options(model)[1]
-    weights = options.get("depth", 0) * options.get("width", 500) ** 2 + math.prod(shape) * options.get("width", 0)
-    if 16 * weights > machine.memory():
-        raise InputError(f"{model} needs {16 * weights / 1e9:.0f} GB to train: make it narrower or shallower")
-    if "depth" in options:
-        return weights + 500 * math.prod(shape)
+    if "depth" in (options := models.settled(model)):  # it may be too large to build, so it is only counted
+        weights = options["width"] * (math.prod(shape) + (options["depth"] - 1) * options["width"] + classes)
+        if 16 * weights > machine.memory():
+            remedy = "make it narrower or shallower, or the images smaller"
+            raise InputError(f"{model} needs {16 * weights / 1e9:.0f} GB to train: {remedy}")
+        return weights + 100 * options["depth"] * options["width"]
     total = 0
 
     def count(layer: nn.Module, inputs: Any, output: torch.Tensor) -> None:
@@ -113,10 +113,6 @@ def work_per_image(model: str, shape: Shape, classes: int) -> float:
             layer.register_forward_hook(count)
         built(torch.zeros(1, *small))
     return total * math.prod(shape) / math.prod(small)
-
-
-def network(model: str, depth: int | None) -> str:
-    return model + (f":depth={depth}" if depth else "")
 
 
 def networks(grid: Grid) -> list[tuple[str, int | None]]:
@@ -150,7 +146,7 @@ def plan(grid: Grid, device: torch.device, data_dir: Path | None, note: Callable
             "revision": REVISION,
         }
         for model, depth in nets:
-            work = work_per_image(network(model, depth), data.shape, data.classes)
+            work = work_per_image(names.network(model, depth), data.shape, data.classes)
             work *= recipe.epochs * (3 * len(data.y_train) + len(data.y_test))
             for act in chooser.choices(data.name, model):
                 fields = {"model": model, "depth": depth, "act": act.name, "label": act.label, "act_digest": act.digest}

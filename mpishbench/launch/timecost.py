@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from mpishbench import store
+from mpishbench import names, store
 from mpishbench.analysis.results import Results
 from mpishbench.data import sources
 from mpishbench.data.standard import Outline
@@ -91,7 +91,7 @@ def run(grid: Grid, out: Path, device: str | None, threads: int | None, quiet: b
     """The timings, and a line for each subject that could not be timed."""
     seat = local.seats(devices.choose(device)[:1], 1, threads)[0]
     precision = devices.settle_precision(grid.recipe.precision, seat.device)
-    chooser, networks = plan.Chooser(grid, precision), [plan.network(*each) for each in plan.networks(grid)]
+    chooser, networks = plan.Chooser(grid, precision), [names.network(*each) for each in plan.networks(grid)]
     located = list(dict.fromkeys(map(sources.locate, grid.dataset)))
     chooser.check_datasets(map(sources.name_of, located))
     shapes = timing.OP_SHAPES if "op" in grid.level else ()

@@ -51,6 +51,12 @@ def resolve(text: str, layers: tuple[int, ...] = ()) -> list[tuple[str, int | No
     return [(names.join_options(name, options), each) for each in layers or (depth,)]
 
 
+def settled(text: str) -> dict[str, Any]:
+    """Every option of a model, with the defaults filled in."""
+    name, options = _parse(text)
+    return {key: each.default for key, each in options_of(name).items()} | options
+
+
 def build(text: str, shape: Shape, classes: int, act: Factory) -> nn.Module:
     name, options = _parse(text)
     return MODELS[name](shape, classes, act, **options)
