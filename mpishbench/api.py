@@ -16,7 +16,7 @@ __all__ = ["Results", "compare", "depth_sweep", "load", "timecost", "train"]
 
 
 def train(preset: str | Path | None = None, **fields: Any) -> Results:
-    """Train the runs of a grid that are missing, and return all of that grid's runs.
+    """Train the runs of a grid that are missing, and return all of that grid's runs, with the folder's timings.
 
     `fields` are those of a preset (`dataset`, `model`, `act`, `seeds`, `epochs`, `lr`, ...), and
     `out`, `device`, `data_dir`, `fresh`, `checkpoint_every`, `keep_weights`, `jobs`, `threads`,
@@ -72,7 +72,7 @@ def compare(
 ) -> pd.DataFrame:
     """Verdicts against a baseline: one row for each cell and activation, or each activation if `overall`."""
     results = results if isinstance(results, Results) else load(results)
-    table = verdicts.compare(results.runs, baseline, margin, results.timecost)
+    table = verdicts.compare(results.runs, baseline, margin, results.timed)
     if table.empty:
         raise InputError("the results hold only one activation: train another to compare it with")
     return verdicts.overall(table) if overall else table

@@ -106,12 +106,18 @@ def assignments(texts: Iterable[str]) -> list[tuple[str, str]]:
 
 
 def make_grid(
-    flags: Iterable[tuple[str, Any]], preset: str | Path | None = None, base: Mapping[str, Any] | None = None
+    flags: Iterable[tuple[str, Any]],
+    preset: str | Path | None = None,
+    base: Mapping[str, Any] | None = None,
+    drawing: bool = False,
 ) -> Grid:
     """Flags override the preset, which overrides the command's `base`. A flag that is None was not given."""
     given = [(key, value) for key, value in flags if value is not None]
     cluster = {key.partition(".")[2]: value for key, value in given if key.startswith("slurm.")}
-    fields = {**DEFAULTS, **(base or {}), **(read_preset(preset) if preset else {})}
+    chosen = read_preset(preset) if preset else {}
+    if chosen.keys() == {"figures"} and not drawing:
+        raise InputError(f"the preset {preset} holds only figures: run mpishbench plot --preset {preset}")
+    fields = {**DEFAULTS, **(base or {}), **chosen}
     fields |= _spelled((key, value) for key, value in given if not key.startswith("slurm."))
     if isinstance(fields.setdefault("slurm", {}), dict):
         fields["slurm"] = fields["slurm"] | cluster

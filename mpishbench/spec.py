@@ -16,6 +16,8 @@ from mpishbench.errors import InputError
 REVISION = 1
 MAX_RUNS = 20_000
 DATASETS = ["cifar10", "cifar100", "mnist", "fashion-mnist", "fashion-sample"]
+TRAINING_ONLY = {"epochs", "seeds", "schedule", "step_epochs", "step_factor", "test_size", "slurm"}
+TIMING_ONLY = {"level", "mode", "rounds"}
 
 
 def _word(value: Any) -> Any:
@@ -118,6 +120,12 @@ class Figure(Frozen):
     act: Annotated[tuple[Act, ...], Listed] = ()
     range_control: tuple[tuple[float, float, float], ...] = ()
 
+    @model_validator(mode="after")
+    def _has_curves(self) -> "Figure":
+        if not (self.act or self.range_control):
+            raise ValueError(f"the figure {self.name} needs act or range_control")
+        return self
+
 
 class Grid(Frozen):
     """Everything that flags and a preset can ask for."""
@@ -127,8 +135,11 @@ class Grid(Frozen):
     act: Annotated[tuple[Act, ...], Listed, Field(min_length=1)]
     seeds: int = Field(5, ge=1)
     layers: Annotated[tuple[int, ...], BeforeValidator(_depths)] = ()
-    level: Annotated[tuple[Literal["op", "step"], ...], Listed, Field(min_length=1)] = ("op", "step")
-    mode: Annotated[tuple[Literal["eager", "fused"], ...], Listed, Field(min_length=1)] = ("eager", "fused")
+    level: Annotated[tuple[Annotated[Literal["op", "step"], Word], ...], Listed, Field(min_length=1)] = ("op", "step")
+    mode: Annotated[tuple[Annotated[Literal["eager", "fused"], Word], ...], Listed, Field(min_length=1)] = (
+        "eager",
+        "fused",
+    )
     preflight: bool = True
     rounds: int = Field(10, ge=10, le=10_000)
     recipe: Recipe = Recipe()

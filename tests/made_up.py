@@ -37,14 +37,20 @@ def runs(scores, **fields):
     return [run(act, seed, score, **fields) for act, each in scores.items() for seed, score in enumerate(each)]
 
 
-def timings(samples, processor="chip", saved=1000):
+def timings(samples, processor="chip", saved=1000, recipe=None, threads=1, **fields):
     common = {"level": "step", "subject": "net", "dataset": "toy", "batch_size": 8, "mode": "fused", "kernels": "fused"}
-    common |= {"act_digest": "", "setup_seconds": 1, "parameters": 100, "saved_bytes": saved, "steps_per_epoch": 10}
+    common |= {
+        "act_digest": "",
+        "setup_seconds": 1,
+        "parameters": 100,
+        "saved_bytes": saved,
+        "steps_per_epoch": 10,
+    } | fields
     entries = [Timing(act=act, label=act, samples_ms=list(np.asarray(ms)), **common) for act, ms in samples.items()]
     settings = {"dataset": ["toy"], "model": ["net"], "act": list(samples), "level": ["step"], "mode": ["fused"]}
-    settings |= {"precision": "float32", "recipe": {}}
+    settings |= {"precision": "float32", "recipe": recipe or {}}
     environment = {"processor": processor, "device": "cpu"}
-    return Timings(started=store.now(), settings=settings, threads=1, environment=environment, entries=entries)
+    return Timings(started=store.now(), settings=settings, threads=threads, environment=environment, entries=entries)
 
 
 def results(made=(), timed=()):

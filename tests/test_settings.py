@@ -99,7 +99,7 @@ def test_a_presets_files_are_found_beside_it():
 
 @pytest.mark.parametrize("name", presets())
 def test_built_in_presets_resolve(name):
-    grid = make_grid([], name)
+    grid = make_grid([], name, drawing=True)
     assert networks(grid) and len(Chooser(grid, "float32").choices()) == len(grid.act)
 
 

@@ -1,15 +1,20 @@
 """The timer's logic, on a clock that the test controls."""
 
+import shlex
 from types import SimpleNamespace
 
 import made_up
 import pytest
 import torch
 
-from mpishbench import machine
+import mpishbench
+from mpishbench import machine, settings
 from mpishbench.activations.registry import resolve
 from mpishbench.data.standard import Outline
 from mpishbench.engine import timing
+from mpishbench.launch import tasks, timecost
+from mpishbench.launch.plan import Chooser
+from mpishbench.report import page, tables
 from mpishbench.spec import Recipe
 
 CPU = torch.device("cpu")
@@ -45,10 +50,41 @@ def test_drift_cancels_in_the_ratio_and_the_newest_timing_is_shown():
 
 
 def test_the_batch_shrinks_to_fit_the_hungriest_activation(monkeypatch):
-    monkeypatch.setattr(machine, "memory", lambda: 30e6)
+    monkeypatch.setattr(machine, "memory", lambda: 45e6)
 
     def batch(*acts):
         outline, recipe = Outline((3, 32, 32), 10, 1000, 1000), Recipe(fused=False)
-        return timing.fitting_batch("convnet", [resolve(each, {}) for each in acts], outline, recipe, CPU, "float32")
+        return timing.fitting_batch("convnet", [resolve(each, {}) for each in acts], outline, recipe, CPU, "float32")[0]
 
     assert (batch("relu"), batch("relu", "mpish")) == (128, 32)
+
+
+def test_unlike_timings_neither_replace_each_other_nor_share_a_heading():
+    ms = {"relu": [1] * 10, "mish": [2] * 10}
+    calls = [made_up.timings(ms), made_up.timings(ms, recipe={"image_size": 64}), made_up.timings(ms, threads=2)]
+    calls += [made_up.timings({"gelu": [1] * 10}, recipe={"epochs": 3})]
+    groups = tables.timing_groups(made_up.results([], calls).timecost, by_reference=True)
+    assert {name.removeprefix("toy net, batch 8, "): len(rows) for name, rows in groups} == {
+        "1 thread(s), against relu": 2,
+        "image_size=64, 1 thread(s), against relu": 2,
+        "2 thread(s), against relu": 2,
+        "1 thread(s), against gelu": 1,
+    }
+
+
+def test_set_up_time_includes_what_the_memory_trial_compiled(monkeypatch):
+    monkeypatch.setattr(timing, "fitting_batch", lambda *arguments: (4, [1e6]))
+    grid = settings.make_grid({"act": "relu", "mode": "eager"}.items())
+    subject = timecost.Subject("convnet", Chooser(grid, "float32").choices(), (), "toy", Outline((1, 8, 8), 2, 8, 8))
+    (entry,) = timecost.measure(subject, grid, "float32", tasks.Seat(CPU, 1), lambda event: None)
+    assert entry.setup_seconds > 1e6
+
+
+def test_a_timing_reaches_trains_table_and_the_reports_command_repeats_it(command):
+    flags = "--preset quick --model mlp:depth=1:width=8 --act relu,tanh --device cpu --set fused=false,train_size=64"
+    timed = command(f"timecost {flags} --level STEP --set seeds=9,lr=0.1")
+    assert "eager" in timed.out and "fused" not in timed.out and "No effect here: seeds\n" in timed.err
+    (line,) = page.commands(mpishbench.load().records)
+    assert command(*shlex.split(line)[1:]).status == 0 and len(mpishbench.load().timecost) == 2
+    trained = command(f"train {flags} --seeds 1 --epochs 1 --set rounds=20")
+    assert "the same step in timecost" in " ".join(trained.out.split()) and "No effect here: rounds" in trained.err

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from mpishbench.analysis import frames, verdicts
+from mpishbench.report import tables
 from mpishbench.spec import Recipe
 
 RELU = [90.0, 90.1, 89.9, 90.05, 89.95]
@@ -12,7 +13,7 @@ RELU = [90.0, 90.1, 89.9, 90.05, 89.95]
 
 def judged(made, timed=(), **options):
     results = made_up.results(made, timed)
-    return verdicts.compare(results.runs, timecost=results.timecost, **options).set_index("act", drop=False)
+    return verdicts.compare(results.runs, timed=results.timed, **options).set_index("act", drop=False)
 
 
 def test_each_verdict_and_its_numbers():
@@ -61,6 +62,14 @@ def test_the_deepest_that_holds_stops_at_the_first_fall():
     assert frames.deepest_within(made_up.results(made).summary) == {"relu": 4}
 
 
+def test_only_an_activation_that_was_swept_from_the_start_holds_to_a_depth():
+    scores = {"relu": {2: 11, 4: 10, 6: 10}, "mish": {2: 95, 4: 94, 6: 80}, "late": {4: 50, 6: 50}, "once": {2: 95}}
+    made = [made_up.run(act, 0, score, depth=depth) for act, each in scores.items() for depth, score in each.items()]
+    (sheet,) = tables.accuracy_sheets(made_up.results([*made, made_up.run("once", 0, None, "unfinished", depth=4)]))
+    assert sheet.rows[-1] == ["holds to", "6", "4", "–", "–"] and sheet.title.endswith("one seed")
+    assert sheet.notes[-1].endswith("not comparable: relu.")
+
+
 def test_unlike_runs_are_never_pooled():
     made = made_up.runs({"relu": RELU, "own": [1, 2]}) + made_up.runs({"own": [3, 4]}, recipe=Recipe(epochs=2, lr=0.1))
     made += made_up.runs({"own": [5, 6]}, act_digest="abcdef12") + made_up.runs({"own": [7, 8]}, data_digest="e" * 16)
@@ -93,15 +102,50 @@ def test_time_cost_never_comes_from_a_shared_device():
     )
 
 
+@pytest.mark.parametrize(
+    "unlike",
+    [
+        {"processor": "another"},
+        {"recipe": {"batch_size": 4}},
+        {"recipe": {"image_size": 8}},
+        {"recipe": {"optimizer": "sgd"}},
+        {"mode": "eager", "kernels": "eager"},
+        {"subject": "net:depth=3"},
+        {"act_digest": "edited"},
+    ],
+    ids=str,
+)
+def test_time_cost_comes_only_from_a_timing_of_the_runs_own_step(unlike):
+    made = made_up.runs({"relu": RELU}) + made_up.runs({"slow": RELU}, seconds=1.5)
+    like, other = (made_up.timings({"relu": [1] * 10, "slow": [ms] * 10}, **how) for ms, how in ((2, {}), (9, unlike)))
+    assert judged(made, [other]).loc["slow", ["cost", "cost_from"]].tolist() == [pytest.approx(1.5), "epochs"]
+    assert judged(made, [like, other]).loc["slow", ["cost", "cost_from"]].tolist() == [pytest.approx(2), "timecost"]
+
+
+def test_a_sweeps_time_cost_averages_its_depths_and_outlives_later_timings():
+    made = [each for depth in (2, 4) for each in made_up.runs({"relu": RELU, "slow": RELU}, depth=depth, shared=True)]
+    calls = [
+        made_up.timings({"relu": [3] * 10, act: [3 * ratio] * 10}, subject=f"net:depth={depth}")
+        for act, depth, ratio in (("slow", 2, 7), ("slow", 2, 2), ("slow", 4, 8), ("gelu", 2, 5))
+    ]
+    assert judged(made, calls)["cost"].tolist() == pytest.approx([4])
+
+
+def test_an_overall_table_says_when_its_rows_cover_different_ground():
+    even = [each for model in "ab" for each in made_up.runs({"relu": RELU, "up": RELU}, model=model)]
+    for made, notes in (even, 0), (even + made_up.runs({"once": RELU}, model="a"), 1):
+        assert len(list(tables.verdict_sheets(judged(made).reset_index(drop=True), 0.5))[-1].notes) == notes
+
+
 def test_with_no_true_difference_few_tables_call_one():
-    random, tables = np.random.default_rng(0), 600
+    random = np.random.default_rng(0)
     made = [each for model in "abc" for each in made_up.runs(dict.fromkeys(frames.PAPER, RELU), model=model)]
     runs = made_up.results(made).runs
     calls = pd.Series(
         verdicts.compare(runs.assign(score=random.normal(90, 0.4, len(runs))), margin=0)["verdict"]
         .isin(["better", "worse"])
         .any()
-        for _ in range(tables)
+        for _ in range(600)
     )
     assert 0.01 < calls.mean() <= 0.055
 

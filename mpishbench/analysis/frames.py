@@ -107,11 +107,15 @@ def summary_frame(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def deepest_within(summary: pd.DataFrame, points: float = 5) -> dict[str, int | None]:
-    """For each activation of one sweep, the last depth before it first falls `points` below its shallowest."""
+    """For each activation of one sweep, the last depth before it first falls `points` below its shallowest.
+
+    One that ran at a single depth, or not at the sweep's shallowest, has none.
+    """
     found: dict[str, int | None] = {}
     for act, rows in summary.sort_values("depth").groupby("act", sort=False):
         holds = ((rows["mean"] >= rows["mean"].iloc[0] - points) & (rows["diverged"] == 0)).cummin()
-        found[act] = int(rows["depth"][holds].iloc[-1]) if holds.any() else None
+        swept = len(rows) > 1 and rows["depth"].iloc[0] == summary["depth"].min()
+        found[act] = int(rows["depth"][holds].iloc[-1]) if swept and holds.any() else None
     return found
 
 

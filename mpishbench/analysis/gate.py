@@ -96,6 +96,7 @@ def _times(baseline: Records, head: Records, margins: Margins) -> Iterator[Line]
     )
     for key, old in olds.items():
         place = f"{old.dataset} {old.subject}×{old.batch_size}" if old.level == "step" else old.subject
+        place += f" ({old.recipe})" * bool(old.recipe)
         name, new = f"{place} {old.mode} {old.act_spec}", news.get(key)
         if new is None:
             yield Line(name, "ms", "fail", reason="missing")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from mpishbench.analysis import frames, timings
+from mpishbench.analysis import costs, frames, timings
 from mpishbench.store import Records
 
 
@@ -32,6 +32,10 @@ class Results:
     @cached_property
     def timecost(self) -> pd.DataFrame:
         return timings.timecost_frame(self.records.timings)
+
+    @cached_property
+    def timed(self) -> costs.Timed:
+        return costs.timed_steps(self.records)
 
     def __repr__(self) -> str:
         return f"<Results: {len(self.runs)} runs, {len(self.timecost)} timings>"

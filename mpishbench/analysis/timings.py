@@ -13,10 +13,11 @@ from mpishbench.store import Timing, Timings
 COLUMNS = [
     *("level", "subject", "act", "mode", "ms", "ratio", "ratio_low", "ratio_high", "saved_mb", "peak_mb"),
     *("projected_epoch_seconds", "reference", "dataset", "batch_size", "kernels", "setup_seconds", "parameters"),
-    *("precision", "processor", "threads", "act_spec", "act_digest", "measured"),
+    *("precision", "processor", "threads", "act_spec", "act_digest", "measured", "recipe"),
 ]
 RAW = ["log_ms", "log_ratios", "saved_bytes", "reference_spec"]
-KEY = ["level", "subject", "dataset", "batch_size", "precision", "mode", "act_spec"]
+KEY = ["level", "subject", "dataset", "batch_size", "precision", "recipe", "mode", "act_spec"]
+STEP_SETTINGS = "image_size", "optimizer", "momentum", "augment", "normalize"  # those that change a step's work
 
 
 def raw_frame(calls: Sequence[Timings]) -> pd.DataFrame:
@@ -25,6 +26,8 @@ def raw_frame(calls: Sequence[Timings]) -> pd.DataFrame:
     acts = []
     for call in calls:
         references: dict[Any, tuple[Timing, int]] = {}
+        changed = call.settings["recipe"]
+        recipe = ", ".join(f"{key}={changed[key]}".lower() for key in STEP_SETTINGS if key in changed)
         for entry in call.entries:
             first, index = references.setdefault(
                 (entry.level, entry.subject, entry.dataset, entry.mode), (entry, len(rows))
@@ -47,6 +50,7 @@ def raw_frame(calls: Sequence[Timings]) -> pd.DataFrame:
                     "threads": call.threads,
                     "act_spec": entry.act,
                     "measured": call.started.isoformat(timespec="seconds"),
+                    "recipe": recipe if entry.level == "step" else "",
                     "log_ms": log_ms,
                     "log_ratios": log_ratios,
                 }
@@ -58,6 +62,6 @@ def raw_frame(calls: Sequence[Timings]) -> pd.DataFrame:
 
 
 def timecost_frame(calls: Sequence[Timings]) -> pd.DataFrame:
-    """The newest timing of each candidate on each processor."""
-    newest = raw_frame(calls).drop_duplicates([*KEY, "act_digest", "processor"], keep="last")
+    """The newest timing of each candidate on each processor and thread count."""
+    newest = raw_frame(calls).drop_duplicates([*KEY, "act_digest", "processor", "threads"], keep="last")
     return newest[COLUMNS].reset_index(drop=True)

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from mpishbench import names
+from mpishbench.analysis import costs
 from mpishbench.analysis.frames import CELL, act_order
 from mpishbench.analysis.intervals import combined, half_width
 from mpishbench.errors import InputError
@@ -44,35 +45,8 @@ def _side(runs: list[Any], depths: set[int]) -> tuple[int, float, float, int]:
     return len(values), np.mean(values) if values else np.nan, spread, diverged
 
 
-def _cost(ours: list[Any], theirs: list[Any], timed: dict[Any, dict[Any, float]]) -> tuple[float, str | None]:
-    """Time against the baseline: from `timecost` if it timed both, or else from epochs that ran alone.
-
-    A first epoch is never used: it includes warm-up that the first activation of a grid pays for all.
-    """
-    a, b = ((run.act_spec, run.act_digest) for run in (ours[0], theirs[0]))
-    for ratios in reversed(timed.get((ours[0].dataset, ours[0].model, ours[0].depth), {}).values()):
-        if a in ratios and b in ratios:  # type: ignore[operator]
-            return ratios[a] / ratios[b], "timecost"  # type: ignore[index]
-    seconds: dict[Any, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
-    for index, runs in enumerate((ours, theirs)):
-        for run in (each for each in runs if not each.shared and each.epoch_seconds > 0):
-            seconds[run.depth, run.processor, run.threads][index].append(run.epoch_seconds)
-    logs = [np.log(np.median(x) / np.median(y)) for x, y in seconds.values() if x and y]
-    return (float(np.exp(np.mean(logs))), "epochs") if logs else (np.nan, None)
-
-
-def _timed(timecost: pd.DataFrame | None) -> dict[Any, Any]:
-    found: dict[Any, Any] = defaultdict(lambda: defaultdict(dict))
-    for row in () if timecost is None else timecost.itertuples():
-        if row.level == "step" and row.mode == "fused":
-            model, _, depth = row.subject.partition(":depth=")
-            call = found[row.dataset, model, int(depth or 0)][row.measured, row.reference]
-            call[row.act_spec, row.act_digest] = row.ratio
-    return found
-
-
 def compare(
-    runs: pd.DataFrame, baseline: str | None = None, margin: float = MARGIN, timecost: pd.DataFrame | None = None
+    runs: pd.DataFrame, baseline: str | None = None, margin: float = MARGIN, timed: costs.Timed | None = None
 ) -> pd.DataFrame:
     """One row for each cell and each activation other than the baseline. Differences are in points."""
     if not 0 <= margin <= 100:
@@ -80,7 +54,7 @@ def compare(
     ended = runs[runs["status"].isin(["done", "diverged"])]
     if ended.empty:
         raise InputError("no run has finished yet: run `mpishbench train` first")
-    baseline, order, timed = choose_baseline(ended, baseline), act_order(ended), _timed(timecost)
+    baseline, order = choose_baseline(ended, baseline), act_order(ended)
     cells: dict[Any, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for run in ended.fillna({"depth": 0, "threads": 0}).itertuples():
         cells[run.dataset, run.model, run.setting][run.act].append(run)
@@ -90,7 +64,7 @@ def compare(
         for act in (each for each in order if each in acts and each != baseline):
             own = {run.depth for run in acts[act]}
             depths = own & {run.depth for run in theirs}
-            cost = _cost(acts[act], theirs, timed) if depths else (np.nan, None)
+            cost = costs.cost(acts[act], theirs, timed or {})
             shown = _depths(sorted(depths or own))
             rows.append((*cell, shown, act, baseline, *_side(acts[act], depths or own), *_side(theirs, depths), *cost))
     return _judge(pd.DataFrame(rows, columns=COLUMNS), margin)

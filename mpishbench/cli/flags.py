@@ -36,11 +36,21 @@ class What:
     batch_size: Annotated[int | None, Option(help="Images in a step; 128 in the paper.")] = None
     set: Annotated[list[str] | None, Option(help="Any other setting; see `list`.", metavar="KEY=VALUE")] = None
 
-    def grid(self, base: Mapping[str, Any], **more: Any) -> "Grid":
-        from mpishbench import settings
+    def grid(self, base: Mapping[str, Any], timing: bool = False, **more: Any) -> "Grid":
+        """A preset serves several commands, but a flag that this one has no use for is pointed out."""
+        from mpishbench import names, settings, spec
+        from mpishbench.report.console import note
 
-        flags = {key: value for key, value in vars(self).items() if key not in ("preset", "set")} | more
-        return settings.make_grid([*flags.items(), *settings.assignments(self.set or [])], self.preset, base)
+        own = {key: value for key, value in vars(self).items() if key not in ("preset", "set")} | more
+        flags = [*own.items(), *settings.assignments(self.set or [])]
+        grid = settings.make_grid(flags, self.preset, base)
+        idle = spec.TRAINING_ONLY if timing else spec.TIMING_ONLY
+        if timing and "step" not in grid.level:
+            idle = set(settings.FIELDS) - spec.TIMING_ONLY - {"act", "precision", "fused", "preflight"}
+        typed = {names.fold(key.partition(".")[0]) for key, value in flags if value is not None}
+        if unused := sorted(key for key in idle if names.fold(key) in typed):
+            note(f"No effect here: {', '.join(unused)}")
+        return grid
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,9 @@ def _presets() -> Listing:
 
 
 def _settings() -> Listing:
-    from mpishbench.spec import Recipe
+    from mpishbench.spec import Grid, Recipe
 
-    rows = [[name, _default(each.default, each.annotation)] for name, each in Recipe.model_fields.items()]
-    return ["name", "default"], rows, ["Change one with --set name=value, or in a preset."]
+    fields = Recipe.model_fields | {name: Grid.model_fields[name] for name in ("seeds", "preflight", "rounds")}
+    rows = [[name, _default(each.default, each.annotation)] for name, each in fields.items()]
+    rows += [[name, ",".join(Grid.model_fields[name].default) or "none"] for name in ("level", "mode", "layers")]
+    return ["name", "default"], rows, ["Change one with --set name=value, or in a preset. For a cluster: slurm.NAME."]

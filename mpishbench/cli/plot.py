@@ -17,15 +17,19 @@ def plot(
     """Draw every figure that results have data for. With --act or --preset, draw the functions instead."""
     from mpishbench import names, settings, spec, store
     from mpishbench.report import style
-    from mpishbench.report.console import output
+    from mpishbench.report.console import note, output
 
     formats = [names.lookup(each, ["png", "svg", "pdf"], "format") for each in ",".join(format_ or ["png"]).split(",")]
+    if out and out.suffix.lower() in (".png", ".svg", ".pdf") and not out.is_dir():
+        raise InputError(f"--out is a folder, and figures are named for you: write --format {out.suffix[1:].lower()}")
     home = folders[0] if folders else Path("results")
     if act or preset:
         from mpishbench.launch import shapes
 
-        grid = settings.make_grid([("act", act)], preset)
-        name = "shapes-" + "-".join(each.label or Path(each.name).name for each in grid.act[:6])
+        grid = settings.make_grid([("act", act)], preset, drawing=True)
+        if not (act or grid.figures):
+            note("These are the preset's functions. For the figures of its results, leave out --preset.")
+        name = "shapes-" + "-".join(each.label or Path(each.name).name for each in grid.act)
         own = spec.Figure.model_construct(name=name, act=grid.act)
         drawn = shapes.figures([own] if act or not grid.figures else grid.figures)
     else:

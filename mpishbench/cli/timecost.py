@@ -16,7 +16,7 @@ def timecost(
     """Time activations, alone and in a training step. It uses random batches, and downloads nothing."""
     from mpishbench import settings
 
-    grid = what.grid(settings.TIMECOST, level=level, mode=mode, rounds=rounds)
+    grid = what.grid(settings.TIMECOST, timing=True, level=level, mode=mode, rounds=rounds)
 
     from mpishbench.launch.timecost import run
     from mpishbench.report import tables

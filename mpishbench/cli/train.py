@@ -41,7 +41,7 @@ def _launch(grid: "Grid", where: Where, how: How, dry_run: bool) -> int:
     results = launch.run()
     sheets = list(tables.accuracy_sheets(results))
     if any(run.finished for run in results.records.runs):
-        sheets += tables.verdict_sheets(verdicts.compare(results.runs), verdicts.MARGIN)
+        sheets += tables.verdict_sheets(verdicts.compare(results.runs, timed=results.timed), verdicts.MARGIN)
     for sheet in sheets:
         show(sheet, output)
     note(f"Results are in {where.out}" if launch.jobs else "This shard has no runs")

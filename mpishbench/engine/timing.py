@@ -108,21 +108,28 @@ def step_candidate(
 
 def fitting_batch(
     model: str, acts: Sequence[Factory], outline: Outline, recipe: Recipe, device: torch.device, precision: str
-) -> int:
-    """The recipe's batch size, halved until the hungriest activation's step would fit in memory."""
+) -> tuple[int, list[float]]:
+    """The recipe's batch size, halved until the hungriest activation's step would fit in memory.
+
+    With it come the seconds that each activation's trial took, as it is there that kernels are compiled.
+    """
     free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else machine.memory()
     small, per_image, weights = recipe.model_copy(update={"batch_size": 4}), [], 0
+    seconds = []
     for act in acts:
+        began = time.perf_counter()
         probe = step_candidate(model, act, random_images(outline, 4), small, device, precision, capture=False)
+        seconds.append(time.perf_counter() - began)
         per_image.append(probe.saved_bytes / 4)
         weights += 16 * probe.parameters  # with their gradients and Adam's two moments
     # Captured graphs each keep their memory; ordinary steps take turns with it.
     needed = 1.4 * (sum(per_image) if device.type == "cuda" and recipe.fused else max(per_image))
+    needed += BATCHES * math.prod(outline.shape) * (1 + len(acts))  # the random images, and each trainer's copy
     size = recipe.batch_size
     while weights + size * needed > 0.9 * free:
         if (size := size // 2) < 2:
             raise InputError(f"{model} does not fit in {free / 1e9:.1f} GB: time fewer activations at once")
-    return size
+    return size, seconds
 
 
 def interleave(candidates: Sequence[Candidate], rounds: int, device: torch.device, tick: Callable[[int], None]) -> None:

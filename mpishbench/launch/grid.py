@@ -67,9 +67,10 @@ class Launch:
             with Display(self.missing, len(self.seats), self.options.quiet) as display:
                 local.train(self.missing, self.policy, self.seats, display)
         finally:
-            stored = {run.spec.id: run for run in exports.export(self.out).runs}
+            records = exports.export(self.out)
+        stored = {run.spec.id: run for run in records.runs}
         runs = [stored[job.spec.id] for job in self.jobs if job.spec.id in stored]
-        return Results(store.Records(runs=runs, timings=[]), (self.out,))
+        return Results(store.Records(runs=runs, timings=records.timings), (self.out,))
 
     def submit(self) -> str:
         """Queue what is missing. Planning has fetched the data already."""

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from mpishbench import spec
 from mpishbench.activations import preflight, registry
 from mpishbench.activations.mpish import range_control
+from mpishbench.analysis.frames import display_labels
 from mpishbench.errors import InputError, describe
 from mpishbench.report import shapes
 
@@ -23,7 +24,7 @@ def derivatives(activation: registry.Activation) -> list[np.ndarray]:
         found.append(torch.autograd.grad(found[0].sum(), x, create_graph=True)[0][:, 0])
     except Exception as error:
         raise InputError(f"{activation.label}: {describe(error, activation.root)}") from None
-    value, slope = (each.detach().flatten().numpy() for each in found)
+    value, slope = (each.detach().float().flatten().numpy() for each in found)
     try:
         bend = torch.autograd.grad(found[1].sum(), x)[0][:, 0].flatten().numpy()
     except RuntimeError:  # its backward can't be differentiated, or does not depend on x
@@ -36,7 +37,8 @@ def figures(wanted: Sequence[spec.Figure]) -> Iterator[tuple[str, Figure]]:
     for each in wanted:
         if each.act:
             found = [(act.label, registry.resolve(act.name, act.options)) for act in each.act]
-            curves = {label or act.label: (act.name, derivatives(act)) for label, act in found}
+            shown = display_labels([(None, act.name, act.digest, label or act.label) for label, act in found])
+            curves = {label: (act.name, derivatives(act)) for label, (_, act) in zip(shown, found, strict=True)}
             yield each.name, shapes.draw(each.title, X.numpy(), curves, "x", ["f(x)", "f′(x)", "f″(x)"])
         if each.range_control:
             p = X * 0.4

@@ -8,6 +8,7 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from mpishbench import names, store
 from mpishbench.analysis.results import Results
@@ -37,20 +38,23 @@ def measure(subject: Subject, grid: Grid, precision: str, seat: tasks.Seat, emit
     devices.set_up(seat.device, precision, seat.threads)
     acts, entries, size = [tasks.activation(each) for each in subject.acts], [], None
     recipes = {mode: grid.recipe.model_copy(update={"fused": mode == "fused"}) for mode in grid.mode}
+    spent: dict[Any, list[float]] = {}
     emit("preparing")
     if subject.outline:
-        hungriest = recipes.values() if seat.device.type == "cuda" else [recipes[min(recipes)]]
-        size = min(
-            timing.fitting_batch(subject.name, acts, subject.outline, each, seat.device, precision)
-            for each in hungriest
-        )
+        hungriest = recipes if seat.device.type == "cuda" else [min(recipes)]
+        trials = {
+            mode: timing.fitting_batch(subject.name, acts, subject.outline, recipes[mode], seat.device, precision)
+            for mode in hungriest
+        }
+        size = min(fitting for fitting, _ in trials.values())
+        spent = {mode: seconds for mode, (_, seconds) in trials.items()}
         data = timing.random_images(subject.outline, size)
     else:
         x, grad = timing.op_inputs(subject.shape, seat.device, precision)
     for mode, recipe in recipes.items():
         candidates: list[timing.Candidate] = []
         gc.collect()
-        for act in acts:
+        for act, earlier in zip(acts, spent.get(mode, [0.0] * len(acts)), strict=True):
             emit(f"{mode}, preparing {act.label}")
             began = time.perf_counter()
             if subject.outline:
@@ -58,7 +62,7 @@ def measure(subject: Subject, grid: Grid, precision: str, seat: tasks.Seat, emit
                 candidates.append(timing.step_candidate(subject.name, act, data, recipe, seat.device, precision))
             else:
                 candidates.append(timing.op_candidate(act, x, grad, recipe.fused, precision))
-            candidates[-1].setup_seconds = time.perf_counter() - began
+            candidates[-1].setup_seconds = earlier + time.perf_counter() - began
         timing.interleave(candidates, grid.rounds, seat.device, partial(_tick, emit, mode, grid.rounds))
         entries += [
             Timing(
@@ -89,6 +93,8 @@ def _tick(emit: Callable[[str], None], mode: str, rounds: int, round_: int) -> N
 
 def run(grid: Grid, out: Path, device: str | None, threads: int | None, quiet: bool) -> tuple[Results, list[str]]:
     """The timings, and a line for each subject that could not be timed."""
+    if not grid.recipe.fused and "mode" not in grid.model_fields_set:
+        grid = grid.model_copy(update={"mode": ("eager",)})
     seat = local.seats(devices.choose(device)[:1], 1, threads)[0]
     precision = devices.settle_precision(grid.recipe.precision, seat.device)
     chooser, networks = plan.Chooser(grid, precision), [names.network(*each) for each in plan.networks(grid)]

@@ -43,10 +43,10 @@ def resolve(text: str, layers: tuple[int, ...] = ()) -> list[tuple[str, int | No
     name, options = _parse(text)
     if "depth" not in options_of(name):
         if layers:
-            raise InputError(f"{name} has no depth to sweep; --layers needs --model mlp")
+            raise InputError(f"{name} has no depth to sweep; a sweep over layers needs --model mlp")
         return [(names.join_options(name, options), None)]
     if layers and "depth" in map(names.fold, names.split_options(text)[1]):
-        raise InputError(f"{text}: the depth is also set by --layers; give only one")
+        raise InputError(f"{text}: a sweep sets the depth, so leave it out here, and use --layers")
     depth = options.pop("depth", options_of(name)["depth"].default)
     return [(names.join_options(name, options), each) for each in layers or (depth,)]
 

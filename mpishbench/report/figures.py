@@ -21,40 +21,62 @@ from mpishbench.report.tables import timing_groups
 Figures = Iterator[tuple[str, Figure]]
 Cells = list[tuple[str, pd.DataFrame]]
 ACCURACY, PER_PAGE, DEPTHS_SHOWN = "Test accuracy (%)", 6, 4
+CROSS: dict[str, Any] = {"marker": "x", "markersize": 6, "linestyle": ""}  # a diverged run
 
 
 def every(results: Results) -> Figures:
     runs, timecost = results.runs, results.timecost
-    named = pd.concat([frame[["act", "act_spec"]] for frame in (runs, timecost)])
-    style = styles(dict(zip(named["act"], named["act_spec"], strict=True)))
+    style = styles(_identities(pd.concat([frame[["act", "act_spec", "act_digest"]] for frame in (runs, timecost)])))
     for dataset, of_dataset in runs[runs["epochs"] > 0].groupby("dataset", sort=False):
         cells = _cells(of_dataset)
         yield from _depth(of_dataset, style)
         yield from _pages(f"accuracy-{dataset}", cells, partial(_dots, style=style), None)
         epochs = results.epochs.set_index("id")
-        curves = [
-            (title, epochs.loc[rows["id"]].merge(rows[["act", "act_spec"]].drop_duplicates())) for title, rows in cells
-        ]
         for name, column, label in (
             ("curves", "test_accuracy", ACCURACY),
             ("loss", "train_loss", "Training loss (nats)"),
         ):
-            yield from _pages(f"{name}-{dataset}", curves, _curves(column, label, style), style, markers=False)
-        timed = [(title, costs) for title, rows in cells if not (costs := _costs(rows, timecost)).empty]
+            draw = partial(_curves, epochs=epochs, column=column, label=label, style=style)
+            yield from _pages(f"{name}-{dataset}", cells, draw, style, markers=False)
+        timed = [(title, costs) for title, rows in cells if not (costs := _costs(rows, results)).empty]
         yield from _pages(f"accuracy-time-{dataset}", timed, partial(_against_time, style=style), style)
         yield from _learned(results, cells)
     for level, rows in timecost.groupby("level", sort=False):
-        yield from _pages(f"timecost-{level}", list(timing_groups(rows)), partial(_bars, style=style), None)
+        groups = list(timing_groups(rows, by_reference=True))
+        yield from _pages(f"timecost-{level}", groups, partial(_bars, style=style), None)
+
+
+def _identities(named: pd.DataFrame) -> dict[str, str]:
+    """What decides each label's style: its activation without overrides, and its version if there are several."""
+    versions = named.groupby("act_spec")["act_digest"].nunique()
+    plainest = named.drop_duplicates().sort_values("act_spec", key=lambda specs: specs.map(len), kind="stable")
+    return {
+        row.act: row.act_spec + row.act_digest * bool(versions[row.act_spec] > 1)
+        for row in plainest.drop_duplicates("act").itertuples()
+    }
 
 
 def _cells(runs: pd.DataFrame) -> Cells:
-    """A panel for each model. A long sweep shows a few evenly spaced depths."""
+    """A panel for each model. A long sweep shows a few evenly spaced depths, and any other with a new activation."""
     found = []
     for cell, rows in runs.groupby(CELL, sort=False):
         depths = list(rows.groupby("depth", dropna=False))
-        shown = sorted(set(np.linspace(0, len(depths) - 1, DEPTHS_SHOWN).round().astype(int)))
-        found += [(cell_name(*cell, depth=depths[index][0]), depths[index][1]) for index in shown]
+        shown = set(np.linspace(0, len(depths) - 1, DEPTHS_SHOWN).round().astype(int))
+        for index, (_, own) in enumerate(depths):
+            if set(own["act"]).difference(*(depths[each][1]["act"] for each in shown)):
+                shown.add(index)
+        found += [(cell_name(*cell, depth=depths[index][0]), depths[index][1]) for index in sorted(shown)]
     return found
+
+
+def _labels(runs: pd.DataFrame) -> dict[str, str]:
+    """Each activation, with those of its runs that have no score, so that survivors never pass for the whole."""
+    labels = {}
+    for act in act_order(runs):
+        status = runs["status"][runs["act"] == act]
+        short = [f"{n} of {len(status)} {each}" for each, n in status.value_counts().items() if each != "done"]
+        labels[act] = act + f" ({', '.join(short)})" * bool(short)
+    return labels
 
 
 def _pages(
@@ -64,14 +86,14 @@ def _pages(
     for start in range(0, len(cells), PER_PAGE):
         page = cells[start : start + PER_PAGE]
         most = max(rows["act"].nunique() * (2 if "mode" in rows else 1) for _, rows in page)
-        longest = 0 if style else max(rows["act"].str.len().max() for _, rows in page)
-        figure, axes = panels(len(page), 2.7 if style else 1.1 + 0.22 * most, across=1 if longest > 14 else 2)
+        longest = 0 if style else max(len(text) for _, rows in page for text in _row_names(rows))
+        figure, axes = panels(len(page), 2.7 if style else 1.1 + 0.22 * most, across=1 if longest > 21 else 2)
         figure.set_figwidth(max(figure.get_figwidth(), 4.2 + 0.08 * longest))
         for panel, (title, rows) in zip(axes, page, strict=True):
             draw(panel, rows)
             panel.set_title(wrap(title, 44 if style else 34))
         if style:
-            legend(figure, act_order(pd.concat([rows for _, rows in page])), style, markers)
+            legend(figure, _labels(pd.concat([rows for _, rows in page])), style, markers)
         yield name + (f"-{start // PER_PAGE + 1}" if start else ""), figure
 
 
@@ -84,29 +106,56 @@ def _band(panel: Axes, rows: pd.DataFrame, x: str, y: str, line: dict[str, Any])
     panel.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
 
 
-def _curves(column: str, label: str, style: Styles) -> Callable[[Axes, pd.DataFrame], None]:
-    def draw(panel: Axes, epochs: pd.DataFrame) -> None:
-        for act, rows in epochs.groupby("act"):
-            _band(panel, rows, "epoch", column, style[act] | ({"marker": ""} if rows["epoch"].max() > 1 else {}))
-        panel.set(xlabel="Epoch (band: range over seeds)", ylabel=label)
-
-    return draw
+def _curves(panel: Axes, runs: pd.DataFrame, epochs: pd.DataFrame, column: str, label: str, style: Styles) -> None:
+    """A run that stopped early has a thin line of its own: in the mean, its leaving would look like learning."""
+    for act, own in runs.groupby("act"):
+        done = epochs.loc[own["id"][own["status"] == "done"]]
+        _band(panel, done, "epoch", column, style[act] | ({"marker": ""} if (done["epoch"] > 1).any() else {}))
+        for run in own[own["status"] != "done"].itertuples():
+            points = epochs.loc[[run.id], ["epoch", column]].dropna().to_numpy(float)
+            panel.plot(
+                *points.T, color=style[act]["color"], linestyle=style[act]["linestyle"], linewidth=0.6, marker=""
+            )
+            if run.status == "diverged":
+                panel.plot(*points[-1:].T, color=style[act]["color"], **CROSS)
+    crosses = "; ×: diverged" * bool((runs["status"] == "diverged").any())
+    panel.set(xlabel=f"Epoch (band: range over seeds{crosses})", ylabel=label)
 
 
 def _depth(runs: pd.DataFrame, style: Styles) -> Figures:
-    for cell, rows in runs.dropna(subset="score").groupby(CELL, sort=False):
+    """A line breaks at a depth where any seed diverged, and a cross under the plot marks it."""
+    for cell, rows in runs[runs["status"].isin(["done", "diverged"])].groupby(CELL, sort=False):
         swept = rows[rows.groupby("act")["depth"].transform("nunique") > 1]
-        if not swept.empty:
-            figure, (panel,) = panels(1)
-            for act, own in swept.groupby("act"):
-                _band(panel, own, "depth", "score", style[act])
-            if len(depths := swept["depth"].unique()) <= 10:
-                panel.set_xticks(sorted(depths))
-            panel.set(
-                xlabel="Hidden layers (band: range over seeds)", ylabel=ACCURACY, title=wrap(cell_name(*cell), 70)
-            )
-            legend(figure, act_order(swept), style)
-            yield f"depth-{cell_name(*cell)}", figure
+        if swept.empty:
+            continue
+        figure, (panel,) = panels(1)
+        crosses = 0
+        for act, own in swept.groupby("act"):
+            broken = own["depth"].isin(own["depth"][own["status"] == "diverged"])
+            _band(panel, own.assign(score=own["score"].mask(broken)), "depth", "score", style[act])
+            if broken.any():
+                at, crosses = own["depth"][broken].unique().astype(float), crosses + 1
+                place = [0.04 * crosses] * len(at)
+                panel.plot(at, place, color=style[act]["color"], transform=panel.get_xaxis_transform(), **CROSS)
+        depths = sorted(swept["depth"].unique())
+        if len(depths) <= 10:
+            panel.set_xticks(depths)
+        if crosses:
+            edge = 0.05 * (depths[-1] - depths[0])
+            panel.set(xlim=(depths[0] - edge, depths[-1] + edge), ylim=(-100 * min(0.06 * crosses + 0.03, 1), 102))
+            panel.set_yticks(range(0, 101, 20))
+        label = f"Hidden layers (band: range over seeds{'; ×: diverged' * bool(crosses)})"
+        panel.set(xlabel=label, ylabel=ACCURACY, title=wrap(cell_name(*cell), 70))
+        legend(figure, _labels(swept), style)
+        yield f"depth-{cell_name(*cell)}", figure
+
+
+def _row_names(rows: pd.DataFrame) -> list[str]:
+    if "mode" in rows:
+        return [
+            f"{row.act}, {row.mode if row.kernels == row.mode else 'fell back to eager'}" for row in rows.itertuples()
+        ]
+    return list(_labels(rows).values())
 
 
 def _name_rows(panel: Axes, labels: list[str]) -> None:
@@ -117,46 +166,46 @@ def _name_rows(panel: Axes, labels: list[str]) -> None:
 
 
 def _dots(panel: Axes, runs: pd.DataFrame, style: Styles) -> None:
-    labels = []
     for place, act in enumerate(act_order(runs)):
-        own, colour = runs[runs["act"] == act], style[act]["color"]
-        scores, diverged = own["score"].dropna(), (own["status"] == "diverged").sum()
+        scores, colour = runs["score"][runs["act"] == act].dropna(), style[act]["color"]
         spread = np.linspace(-0.25, 0.25, len(scores) + 2)[1:-1]
         panel.plot(scores, place + spread, color=colour, marker=style[act]["marker"], linestyle="", alpha=0.75)
         panel.plot([scores.mean()] * 2, [place - 0.35, place + 0.35], color=colour)
-        labels.append(act + f" ({diverged} diverged)" * bool(diverged))
-    _name_rows(panel, labels)
+    if not runs["score"].count():
+        panel.set_xlim(0, 100)
+    _name_rows(panel, _row_names(runs))
     panel.set_xlabel(f"{ACCURACY}\ndots: seeds; bar: mean")
 
 
-def _costs(runs: pd.DataFrame, timecost: pd.DataFrame) -> pd.DataFrame:
+def _costs(runs: pd.DataFrame, results: Results) -> pd.DataFrame:
     """The runs of one cell whose activations have a time cost, with that cost."""
     if not (runs["status"] == "done").any():
         return runs.iloc[:0]
-    table = verdicts.compare(runs, timecost=timecost).dropna(subset="cost")
+    table = verdicts.compare(runs, timed=results.timed).dropna(subset="cost")
     costs = dict(zip(table["act"], table["cost"], strict=True)) | dict.fromkeys(table["baseline"], 1.0)
-    baseline = next(iter(table["baseline"]), "")
-    return runs.assign(cost=runs["act"].map(costs), baseline=baseline).dropna(subset=["cost", "score"])
+    against = f"× {next(iter(table['baseline']), '')}, from {' or '.join(table['cost_from'].unique())}"
+    return runs.assign(cost=runs["act"].map(costs), against=against).dropna(subset="cost")
 
 
 def _against_time(panel: Axes, runs: pd.DataFrame, style: Styles) -> None:
+    diverged = set(runs["act"][runs["status"] == "diverged"])
     for act, own in runs.groupby("act"):
         mean, cost = own["score"].mean(), own["cost"].iloc[0]
         panel.plot([cost] * 2, [own["score"].min(), own["score"].max()], color=style[act]["color"], linewidth=0.8)
-        panel.plot(cost, mean, markersize=6, **style[act])
+        panel.plot(cost, mean, markersize=6, markerfacecolor="white" if act in diverged else None, **style[act])
     panel.xaxis.set_major_locator(MaxNLocator(5))
-    panel.set(
-        xlabel=wrap(f"Training time (× {runs['baseline'].iloc[0]})") + "\nlines: range over seeds", ylabel=ACCURACY
-    )
+    key = "lines: range over seeds" + "; hollow: survivors only" * bool(diverged)
+    panel.set(xlabel=wrap(f"Training time ({runs['against'].iloc[0]})") + f"\n{key}", ylabel=ACCURACY)
 
 
 def _bars(panel: Axes, timings: pd.DataFrame, style: Styles) -> None:
     for place, row in enumerate(timings.itertuples()):
-        colour, filled = style[row.act]["color"], row.mode == "fused"
+        colour, filled = style[row.act]["color"], row.kernels == "fused"
         panel.barh(place, row.ms, 0.7, color=colour if filled else "white", edgecolor=colour)
         panel.annotate(f"{row.ratio:.2f}×", (row.ms, place), (3, 0), textcoords="offset points", va="center", size=8)
-    _name_rows(panel, [f"{row.act}, {row.mode}" for row in timings.itertuples()])
-    panel.set(xlabel="Time (ms)", xlim=(0, 1.3 * timings["ms"].max()))
+    _name_rows(panel, _row_names(timings))
+    key = wrap(f"×: to {timings['reference'].iloc[0]} in the same mode", 34)
+    panel.set(xlabel=f"Time (ms)\n{key}", xlim=(0, 1.3 * timings["ms"].max()))
 
 
 def _learned(results: Results, cells: Cells) -> Figures:

@@ -3,7 +3,7 @@
 import base64
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -15,6 +15,7 @@ from mpishbench.analysis.frames import cell_name
 from mpishbench.analysis.results import Results
 from mpishbench.report import figures, style, tables
 from mpishbench.report.sheet import Sheet
+from mpishbench.spec import TRAINING_ONLY
 from mpishbench.store import Records
 
 
@@ -43,8 +44,7 @@ def conclusions(table: pd.DataFrame, margin: float) -> Iterator[tuple[str, str]]
         yield row.act, text + "."
 
 
-def _flags(fields: dict[str, Any]) -> list[str]:
-    own = ("epochs", "batch_size", "lr")
+def _flags(fields: dict[str, Any], own: Sequence[str] = ("epochs", "batch_size", "lr")) -> list[str]:
     pairs = ((f"--{k.replace('_', '-')}", v) if k in own else ("--set", f"{k}={v}") for k, v in fields.items())
     return [str(part).lower() for pair in pairs for part in pair]
 
@@ -72,7 +72,8 @@ def commands(records: Records) -> list[str]:
             for key in ("dataset", "model", "act", "level", "mode")
             for part in (f"--{key}", ",".join(call.settings[key]))
         ]
-        lines.append(["timecost", *grid, *_flags(call.settings["recipe"]), "--device", call.environment["device"]])
+        recipe = {key: value for key, value in call.settings["recipe"].items() if key not in TRAINING_ONLY}
+        lines.append(["timecost", *grid, *_flags(recipe, ["batch_size"]), "--device", call.environment["device"]])
     return list(dict.fromkeys(shlex.join(["mpishbench", *line]) for line in lines))
 
 
@@ -102,7 +103,7 @@ def _settings(results: Results) -> Iterator[Sheet]:
 
 def render(results: Results, baseline: str | None, margin: float) -> str:
     ended = any(run.finished for run in results.records.runs)
-    table = verdicts.compare(results.runs, baseline, margin, results.timecost) if ended else pd.DataFrame()
+    table = verdicts.compare(results.runs, baseline, margin, results.timed) if ended else pd.DataFrame()
     images = style.rendered(figures.every(results), ["png"], dpi=150)
     template = files("mpishbench.report").joinpath("page.html").read_text("utf-8")
     return jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(

@@ -21,5 +21,5 @@ def draw(title: str, x: np.ndarray, curves: Curves, x_label: str, y_labels: Sequ
         panel.set(xlabel=x_label, ylabel=y_labels[index])
     if title:
         figure.suptitle(title, size=10)
-    legend(figure, list(curves), style, markers=False)
+    legend(figure, {label: label for label in curves}, style, markers=False)
     return figure

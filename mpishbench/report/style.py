@@ -39,19 +39,18 @@ Styles = Mapping[str, dict[str, Any]]
 
 def styles(acts: Mapping[str, str]) -> Styles:
     """A style for each label, from its activation's name. It moves only if another has taken its colour."""
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, dict[str, Any]] = {
+        name: {"color": colour, "marker": marker, "linestyle": "-"} for name, (colour, marker) in PAPER.items()
+    }
     taken: set[int] = set()
-    for label, name in sorted(acts.items(), key=lambda pair: pair[1]):
-        if name in PAPER and not any(each["color"] == PAPER[name][0] for each in found.values()):
-            found[label] = {"color": PAPER[name][0], "marker": PAPER[name][1], "linestyle": "-"}
-            continue
+    for name in sorted(set(acts.values()) - set(PAPER)):
         code, laps = zlib.crc32(name.encode()), len(taken) // len(COLOURS)
         free = (laps * len(COLOURS) + (code + step) % len(COLOURS) for step in range(len(COLOURS)))
         taken.add(slot := next(each for each in free if each not in taken))
         colour = slot % len(COLOURS)
         dash, marker = DASHES[(colour + laps) % len(DASHES)], MARKERS[(colour + 4 * laps) % len(MARKERS)]
-        found[label] = {"color": COLOURS[colour], "marker": marker, "linestyle": dash}
-    return found
+        found[name] = {"color": COLOURS[colour], "marker": marker, "linestyle": dash}
+    return {label: found[name] for label, name in acts.items()}
 
 
 def wrap(text: str, width: int = 44) -> str:
@@ -65,9 +64,9 @@ def panels(count: int, height: float = 2.7, across: int = 2) -> tuple[Figure, li
     return figure, [figure.add_subplot(down, across, index + 1) for index in range(count)]
 
 
-def legend(figure: Figure, labels: Sequence[str], style: Styles, markers: bool = True) -> None:
-    """Under the panels, where it can cover nothing. The figure grows to make room."""
-    texts = [wrap(label, 60) for label in labels]
+def legend(figure: Figure, labels: Mapping[str, str], style: Styles, markers: bool = True) -> None:
+    """The text for each label, under the panels, where it can cover nothing. The figure grows to make room."""
+    texts = [wrap(text, 60) for text in labels.values()]
     longest = max(len(line) for text in texts for line in text.splitlines())
     across = max(1, min(len(labels), int(figure.get_figwidth() / (0.75 + 0.075 * longest))))
     plain: dict[str, Any] = {} if markers else {"marker": ""}
@@ -83,7 +82,8 @@ def rendered(
     used: set[str] = set()
     with matplotlib.rc_context(RC):
         for name, figure in figures:
-            stem = base = re.sub(r"[^\w.]+", "-", name.lower()).strip("-.")[:100]
+            words = re.sub(r"[^\w.]+", "-", name.lower()).strip("-.")
+            stem = base = words if len(words) <= 100 else f"{words[:91]}-{zlib.crc32(name.encode()):08x}"
             stem += f"-{sum(each.startswith(base) for each in used) + 1}" * (base in used)
             used.add(stem)
             for form in formats:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from mpishbench.analysis import verdicts
+from mpishbench.analysis import costs, verdicts
 from mpishbench.analysis.frames import CELL, act_order, cell_name, deepest_within
 from mpishbench.analysis.results import Results
 from mpishbench.report.sheet import Sheet
@@ -28,7 +28,7 @@ def accuracy(mean: float, std: float, n: int, diverged: int) -> str:
 
 def _across(title: str, corner: str, rows: list[tuple[str, Any]], order: list[str]) -> Sheet:
     """Activations across. The count of seeds is said once where it is the same everywhere."""
-    counts = {row.n + row.diverged for _, row in rows}
+    counts = {row.n + row.diverged for _, row in rows} - {0}
     cells: dict[str, dict[str, str]] = defaultdict(dict)
     for name, row in rows:
         text = accuracy(row.mean, row.std, row.n, row.diverged) + f" ({row.n})" * (len(counts) > 1 and row.n > 0)
@@ -51,9 +51,13 @@ def accuracy_sheets(results: Results) -> Iterator[Sheet]:
         if rows["depth"].nunique() > 1:
             body = [(str(row.depth), row) for row in rows.sort_values("depth", kind="stable").itertuples()]
             sheet = _across(f"{cell_name(dataset, model, setting)}: test accuracy (%)", "depth", body, order)
-            deepest = deepest_within(rows[rows["n"] + rows["diverged"] > 0])
+            ended = rows[rows["n"] + rows["diverged"] > 0]
+            deepest, starts = deepest_within(ended), ended[ended["depth"] == ended["depth"].min()]
             sheet.rows.append(["holds to", *(str(deepest.get(act) or "–") for act in sheet.header[1:])])
             sheet.notes.append("holds to: the greatest depth that stays within 5 points of the shallowest.")
+            behind = starts["act"][starts["mean"] < starts["mean"].max() - 5]
+            if fallen := [act for act in behind if deepest.get(act)]:
+                sheet.notes.append(f"Over 5 points behind from the start, so not comparable: {', '.join(fallen)}.")
             sweeps.append(sheet)
         else:
             name = cell_name("", model, setting, depth=rows["depth"].iloc[0]).strip()
@@ -95,14 +99,15 @@ def verdict_sheets(table: pd.DataFrame, margin: float) -> Iterator[Sheet]:
             body.append([row.act, score, str(row.n), difference, p, verdict_text(row), number(row.cost, unit="×")])
         rows += body
         groups += [cell_name(dataset, model, setting, depth=depths)] * len(body)
-    sources = {"timecost": "a fused step in timecost", "epochs": "the runs' own epochs, a rough guide"}
-    used = " or ".join(sources[each] for each in table["cost_from"].dropna().unique())
+    used = " or ".join(costs.SOURCES[each] for each in table["cost_from"].dropna().unique())
     notes = [
         "A verdict needs at least two seeds of each activation."
         if not table["p"].count()
         else f"Welch's test; p is Holm-corrected over {table['p'].count()} comparison(s). Equivalent: within "
         f"±{margin:g} points." + " In brackets: the seeds that would settle it." * bool(table["seeds_needed"].count()),
-        f"Time is against the baseline's, from {used}." if used else "No time cost yet: run mpishbench timecost.",
+        f"Time is against the baseline's, from {used}."
+        if used
+        else "No time cost yet: run mpishbench timecost with these settings, on this device.",
     ]
     header = ["activation", "accuracy (%)", "n", "difference [95%]", "p", "verdict", "time"]
     yield Sheet(f"Against {baseline}", header, rows, notes, groups, left=(0, 1, 5))
@@ -118,20 +123,24 @@ def verdict_sheets(table: pd.DataFrame, margin: float) -> Iterator[Sheet]:
             for row in verdicts.overall(table).itertuples()
         ]
         header = ["activation", "average difference [95%]", "cells", "verdicts", "time"]
-        yield Sheet(f"Overall, against {baseline}", header, body, left=(0, 3))
+        covered = {frozenset(rows[[*CELL, "depths"]].itertuples(index=False)) for _, rows in table.groupby("act")}
+        notes = ["The rows cover different cells or depths, so they can't be ranked."] * (len(covered) > 1)
+        yield Sheet(f"Overall, against {baseline}", header, body, notes, left=(0, 3))
 
 
 def tally(row: Any) -> str:
     return ", ".join(f"{count} {each}" for each in verdicts.VERDICTS if (count := getattr(row, each))) or "none"
 
 
-def timing_groups(timecost: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+def timing_groups(timecost: pd.DataFrame, by_reference: bool = False) -> Iterator[tuple[str, pd.DataFrame]]:
     """Timings that may stand side by side, with a heading that says what sets them apart."""
-    extra = [key for key in ("processor", "precision") if timecost[key].nunique() > 1]
+    forms = {"recipe": "{}", "processor": "{}", "threads": "{} thread(s)", "precision": "{}"}
+    forms |= {"reference": "against {}"} if by_reference else {}
+    extra = [key for key in forms if timecost.groupby("level")[key].nunique().max() > 1]
     for _, rows in timecost.groupby(["level", "subject", "dataset", "batch_size", *extra], sort=False, dropna=False):
         first = rows.iloc[0]
         name = f"{first.dataset} {first.subject}, batch {first.batch_size}" if first.level == "step" else first.subject
-        yield ", ".join([name, *first[extra]]), rows
+        yield ", ".join([name, *(forms[key].format(first[key]) for key in extra if first[key])]), rows
 
 
 def timecost_sheets(timecost: pd.DataFrame) -> Iterator[Sheet]:
@@ -140,14 +149,14 @@ def timecost_sheets(timecost: pd.DataFrame) -> Iterator[Sheet]:
         shown = {"saved MB": "saved_mb", "peak MB": "peak_mb", "s/epoch*": "projected_epoch_seconds"}
         shown = {title: column for title, column in shown.items() if timed[column].notna().any()}
         body, groups = [], []
-        for name, rows in timing_groups(timed):
-            for (mode, reference), alike in rows.groupby(["mode", "reference"], sort=False):
+        for name, rows in timing_groups(timed, by_reference=True):
+            for mode, alike in rows.groupby("mode", sort=False):
                 for row in alike.itertuples():
                     ms = number(row.ms, ".3f" if row.ms < 10 else ".1f")
                     ratio = interval(row.ratio, row.ratio_low, row.ratio_high, ".2f")
                     rest = [number(getattr(row, column), ".1f") for column in shown.values()]
                     body.append([mode, row.act + " (ran eagerly)" * (row.kernels != mode), ms, ratio, *rest])
-                    groups.append(name + f", against {reference}" * (timed["reference"].nunique() > 1))
+                    groups.append(name)
         machines = timed.drop_duplicates(["processor", "threads"])
         where = "; ".join(f"{row.processor}, {row.threads} thread(s)" for row in machines.itertuples())
         notes = [f"Medians on {where}. Ratios are to {' or '.join(timed['reference'].unique())}, in the same mode."]
