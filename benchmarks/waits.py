@@ -53,6 +53,8 @@ def start():
     timed("quick, warm", "train --preset quick --out warm", **cache)
     timed("quick, from Python", python("import mpishbench; mpishbench.train('quick', out='python')"), **cache)
     timed("quick, all done already", "train --preset quick --out warm")
+    cold = dict.fromkeys(cache, tempfile.mkdtemp(dir=Path.cwd()))
+    timed("timecost, cold compiler cache", "timecost --out timecost", **cold)
 
 
 def results():
