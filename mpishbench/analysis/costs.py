@@ -37,9 +37,10 @@ def timed_steps(records: Records) -> Timed:
 
 def cost(ours: Sequence[Any], theirs: Sequence[Any], timed: Timed) -> tuple[float, str | None]:
     """The ratio for two activations' rows of `runs_frame` in one cell, and which of `SOURCES` gave it."""
-    for source, logs in ("timecost", _from_timings(ours, theirs, timed)), ("epochs", _from_epochs(ours, theirs)):
-        if logs:
-            return float(np.exp(np.mean(logs))), source
+    if logs := _from_timings(ours, theirs, timed):
+        return float(np.exp(np.mean(logs))), "timecost"
+    if logs := _from_epochs(ours, theirs):
+        return float(np.exp(np.mean(logs))), "epochs"
     return np.nan, None
 
 

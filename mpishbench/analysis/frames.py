@@ -13,6 +13,7 @@ from mpishbench.store import History, Run
 PAPER = ["relu", "swish", "mish", "mpish"]
 CELL = ["dataset", "model", "setting"]  # a sweep's depths make one cell
 RUN = ["dataset", "model", "depth", "act", "seed"]
+HOLDS_WITHIN = 5  # points of accuracy
 RUN_COLUMNS = [
     *RUN,
     *("status", "epochs", "parameters", "score", "seconds", "setting", "epoch_seconds", "shared", "threads"),
@@ -106,7 +107,7 @@ def summary_frame(runs: pd.DataFrame) -> pd.DataFrame:
     return summary[[*RUN[:-1], "n", "mean", "std", "setting", *counted]]
 
 
-def deepest_within(summary: pd.DataFrame, points: float = 5) -> dict[str, int | None]:
+def deepest_within(summary: pd.DataFrame, points: float = HOLDS_WITHIN) -> dict[str, int | None]:
     """For each activation of one sweep, the last depth before it first falls `points` below its shallowest.
 
     One that ran at a single depth, or not at the sweep's shallowest, has none.

@@ -6,6 +6,8 @@ from typer import Option
 from mpishbench.cli.flags import Acts, Folders, Preset, listed
 from mpishbench.errors import InputError
 
+FORMATS = "png", "svg", "pdf"
+
 
 def plot(
     folders: Folders = None,
@@ -19,9 +21,9 @@ def plot(
     from mpishbench.report import style
     from mpishbench.report.console import note, output
 
-    formats = [names.lookup(each, ["png", "svg", "pdf"], "format") for each in ",".join(format_ or ["png"]).split(",")]
-    if out and out.suffix.lower() in (".png", ".svg", ".pdf") and not out.is_dir():
-        raise InputError(f"--out is a folder, and figures are named for you: write --format {out.suffix[1:].lower()}")
+    formats = [names.lookup(each, FORMATS, "format") for each in ",".join(format_ or ["png"]).split(",")]
+    if out and (suffix := out.suffix[1:].lower()) in FORMATS and not out.is_dir():
+        raise InputError(f"--out is a folder, and figures are named for you: write --format {suffix}")
     home = folders[0] if folders else Path("results")
     if act or preset:
         from mpishbench.launch import shapes

@@ -62,9 +62,11 @@ def _cells(runs: pd.DataFrame) -> Cells:
     for cell, rows in runs.groupby(CELL, sort=False):
         depths = list(rows.groupby("depth", dropna=False))
         shown = set(np.linspace(0, len(depths) - 1, DEPTHS_SHOWN).round().astype(int))
+        seen = {act for index in shown for act in depths[index][1]["act"]}
         for index, (_, own) in enumerate(depths):
-            if set(own["act"]).difference(*(depths[each][1]["act"] for each in shown)):
+            if not seen.issuperset(own["act"]):
                 shown.add(index)
+                seen.update(own["act"])
         found += [(cell_name(*cell, depth=depths[index][0]), depths[index][1]) for index in sorted(shown)]
     return found
 

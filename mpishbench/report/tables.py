@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from mpishbench.analysis import costs, verdicts
-from mpishbench.analysis.frames import CELL, act_order, cell_name, deepest_within
+from mpishbench.analysis.frames import CELL, HOLDS_WITHIN, act_order, cell_name, deepest_within
 from mpishbench.analysis.results import Results
 from mpishbench.report.sheet import Sheet
 
@@ -54,10 +54,14 @@ def accuracy_sheets(results: Results) -> Iterator[Sheet]:
             ended = rows[rows["n"] + rows["diverged"] > 0]
             deepest, starts = deepest_within(ended), ended[ended["depth"] == ended["depth"].min()]
             sheet.rows.append(["holds to", *(str(deepest.get(act) or "–") for act in sheet.header[1:])])
-            sheet.notes.append("holds to: the greatest depth that stays within 5 points of the shallowest.")
-            behind = starts["act"][starts["mean"] < starts["mean"].max() - 5]
+            sheet.notes.append(
+                f"holds to: the greatest depth that stays within {HOLDS_WITHIN} points of the shallowest."
+            )
+            behind = starts["act"][starts["mean"] < starts["mean"].max() - HOLDS_WITHIN]
             if fallen := [act for act in behind if deepest.get(act)]:
-                sheet.notes.append(f"Over 5 points behind from the start, so not comparable: {', '.join(fallen)}.")
+                sheet.notes.append(
+                    f"Over {HOLDS_WITHIN} points behind from the start, so not comparable: {', '.join(fallen)}."
+                )
             sweeps.append(sheet)
         else:
             name = cell_name("", model, setting, depth=rows["depth"].iloc[0]).strip()
