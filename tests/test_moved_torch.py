@@ -16,7 +16,7 @@ from torch.testing import assert_close
 import mpishbench
 from mpishbench import Mpish
 from mpishbench.engine import linear
-from mpishbench.fusion import planning, standalone
+from mpishbench.fusion import planning, private, standalone
 from mpishbench.fusion.site import Fused, Unfusable
 
 MOVED = "private parts of torch that have moved"
@@ -86,6 +86,13 @@ def test_linear_layers_do_without_the_private_product(monkeypatch):
     monkeypatch.setattr(linear, "_is_faster", linear._is_faster.__wrapped__)
     layer, x = linear.Linear(3, 2), torch.randn(4, 3)
     assert_close(layer(x), x @ layer.weight.T + layer.bias)
+
+
+def test_attention_does_without_the_private_gradient_of_softmax(monkeypatch):
+    monkeypatch.delattr(torch, "_softmax_backward_data")
+    x, grad = torch.randn(3, 5, requires_grad=True), torch.randn(3, 5)
+    y = x.softmax(-1)
+    assert_close(private.softmax_gradient(grad, y), torch.autograd.grad(y, x, grad)[0])
 
 
 def test_only_fusion_names_a_private_part_of_torch():

@@ -10,7 +10,7 @@ from training import evaluate, factory, train, trainer_of
 
 from mpishbench import models, workloads
 from mpishbench.data.text import load
-from mpishbench.engine import network
+from mpishbench.engine import attention, network
 from mpishbench.models.layers import Factory
 from mpishbench.recipe import Recipe
 
@@ -93,6 +93,17 @@ def test_no_position_sees_a_later_one_or_another_window(act, fused):
             moved = model(changed)
             assert torch.equal(moved[:2, :position], logits[:2, :position])
             assert not torch.equal(moved[:2, position], logits[:2, position])
+
+
+@pytest.mark.parametrize("causal", [True, False])
+@pytest.mark.parametrize("batch, positions, heads, size", [(3, 17, 2, 8), (1, 1, 1, 4), (2, 5, 1, 3), (2, 33, 2, 8)])
+def test_quick_attention_matches_torchs_in_float64(causal, batch, positions, heads, size):
+    layer = attention.Attention(heads * size, heads, causal, dropout=0, out_std=1)
+    qkv, grad = 2 * torch.randn(batch, positions, 3, heads, size), torch.randn(batch, positions, heads, size)
+    ours = layer.attend(qkv.requires_grad_())
+    parts = qkv.double().permute(2, 0, 3, 1, 4)
+    wanted = F.scaled_dot_product_attention(*parts, is_causal=causal).transpose(1, 2).float()
+    assert_close(*([y, *torch.autograd.grad(y, qkv, grad)] for y in (ours, wanted)), rtol=1e-4, atol=1e-5)
 
 
 def test_gpt_has_nanogpts_size_and_start():

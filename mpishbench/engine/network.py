@@ -14,15 +14,17 @@ from torch import Tensor, nn
 
 from mpishbench import models
 from mpishbench.activations.registry import learned
+from mpishbench.engine.attention import Attention
 from mpishbench.engine.linear import Linear
 from mpishbench.foreign import adapting
 from mpishbench.foreign.adapting import Adapted
 from mpishbench.foreign.loading import Blueprint, Foreign
 from mpishbench.fusion.site import Fused, Unfusable, eager
+from mpishbench.models import transformer
 from mpishbench.models.layers import Dropout, Factory, Site, sites
 from mpishbench.surgery import fusing, tracing
 
-FAST_LAYERS: dict[type[nn.Module], type[nn.Module]] = {nn.Linear: Linear}
+FAST_LAYERS: dict[type[nn.Module], type[nn.Module]] = {nn.Linear: Linear, transformer.Attention: Attention}
 
 
 def seed_all(seed: int) -> None:

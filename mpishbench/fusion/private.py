@@ -38,6 +38,14 @@ def has_onednn_product() -> bool:
         return False
 
 
+def softmax_gradient(grad: Tensor, softmax: Tensor) -> Tensor:
+    """Of the input of a softmax over the last axis, from its output."""
+    try:
+        return torch._softmax_backward_data(grad, softmax, -1, softmax.dtype)
+    except AttributeError, TypeError:
+        return softmax * (grad - (grad * softmax).sum(-1, keepdim=True))
+
+
 def forget_compiled_modules() -> None:
     """`torch.compile` caches modules by name, and would read an earlier execution's globals."""
     compiler = sys.modules.get("torch._dynamo.symbolic_convert")
