@@ -1,6 +1,8 @@
 import copy
 import importlib
+import math
 import os
+import re
 import subprocess
 import sys
 
@@ -13,6 +15,7 @@ from mpishbench import Mpish
 from mpishbench.activations.registry import resolve
 from mpishbench.engine import network
 from mpishbench.engine.timing import saved_bytes
+from mpishbench.fusion import cpu_code
 from mpishbench.fusion.batch_norm import portable_statistics
 from mpishbench.fusion.site import Fused, Unfusable
 from mpishbench.models.layers import Factory, Site, sites
@@ -189,6 +192,25 @@ class Bounded(nn.Module):
 def test_nan_and_the_ends_of_the_range_pass_through_a_kernel(act):
     x = torch.tensor([torch.nan, -torch.inf, -1e30, -200, -80, -1, 0, 0.5, 1, 2, 80, 89, 1e30, torch.inf]).repeat(9)
     assert_close(Fused(act)(x), act(x), rtol=1e-5, atol=0, equal_nan=True)
+
+
+def test_a_kernels_exp_is_accurate_over_its_whole_range():
+    x = torch.linspace(-86.5, 88.7, 1_000_003)
+    assert_close(Fused(Exponential())(x).double(), x.double().exp(), rtol=2e-6, atol=0)
+    assert (Fused(Exponential())(torch.linspace(-999, -86.5, 99_999)) <= math.exp(-86.4)).all()
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="tuned for x86")
+def test_each_rewrite_still_finds_its_place_in_the_compilers_code(monkeypatch, tmp_path):
+    """A new torch may spell its C++ otherwise, which changes no value and so would go unseen."""
+    tune, sources = cpu_code.tune, []
+    monkeypatch.setattr(cpu_code, "tune", lambda source: sources.append(tune(source)) or sources[-1])
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    Fused(Mpish(beta=0.123), nn.BatchNorm2d(16))(torch.randn(4, 16, 4, 4))
+    for kernel in (each.partition('extern "C"')[2] for each in sources if "exp(tmp" in each):
+        assert {"exp", "maximum", "minimum", "blend", "lt"} <= set(re.findall(r"fusion::(\w+)", kernel))
+        assert "auto tmp0_1 = " in kernel and "::blendv(" not in kernel
+    assert sum("exp(tmp" in each for each in sources) == 2
 
 
 def test_with_no_compiler_mpish_runs_eagerly_and_says_so_once(tmp_path):

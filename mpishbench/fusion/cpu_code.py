@@ -47,7 +47,7 @@ def tune(source: str) -> str:
         return source
     source = re.sub(r"\b(tmp\d+)\.exp\(\)", r"fusion::exp(\1)", source)
     source = re.sub(r"at::vec::(maximum|minimum)\((tmp\d+, tmp\d+)\)", r"fusion::\1(\2)", source)
-    source = re.sub(r"decltype\(tmp\d+\)::blendv\((?=tmp\d+, tmp\d+, tmp\d+\.template cast)", "fusion::blend(", source)
+    source = re.sub(r"decltype\(tmp\d+\)::blendv\((?=tmp\d+, tmp\d+, inductor_vec_mask_cast<)", "fusion::blend(", source)
     source = re.sub(r"(VecMask<float,1>)\((tmp\d+) ([<>]=?) (tmp\d+)\)", _comparison, source)
     if "collapse(" not in source:  # that clause needs its loops as they are
         source = _LOOP.sub(_interleave, source)

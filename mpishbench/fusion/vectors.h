@@ -1,5 +1,5 @@
-// The vector operations that activations spend their time in. Each gives the values that ATen's does.
-// With AVX-512 and GCC's vector types, comparisons stay in mask registers and `exp` takes half the steps.
+// The vector operations that activations spend their time in. Each gives the values that ATen's does, but `exp`
+// rounds what is below 2⁻¹²⁵ to zero, and so takes half the steps. With AVX-512, comparisons stay in mask registers.
 namespace fusion {
 
 template <class V> C10_ALWAYS_INLINE auto exp(const V& x) { return V::blendv(x, x.exp_u20(), x == x); }
@@ -13,8 +13,18 @@ template <class A, class B, class M> C10_ALWAYS_INLINE auto blend(const A& no, c
   return B::blendv(no, yes, mask);
 }
 
-#if defined(CPU_CAPABILITY_AVX512) && defined(__GNUC__)
 using Floats = at::vec::Vectorized<float>;
+
+// exp(r) for |r| up to ln(2) / 2, times `gain`. This is the polynomial of ATen's `exp_u20`.
+C10_ALWAYS_INLINE Floats exp_near_zero(const Floats& r, float gain) {
+  Floats sum = at::vec::fmadd(r, Floats(gain * 0.00828929059f), Floats(gain * 0.0418978221f));
+  sum = at::vec::fmadd(r, sum, Floats(gain * 0.166676521f));
+  sum = at::vec::fmadd(r, sum, Floats(gain * 0.499991506f));
+  sum = at::vec::fmadd(r, sum, Floats(gain * 0.999999701f));
+  return at::vec::fmadd(r, sum, Floats(gain));
+}
+
+#if defined(CPU_CAPABILITY_AVX512) && defined(__GNUC__)
 typedef int Ints __attribute__((vector_size(64)));
 
 C10_ALWAYS_INLINE Floats lt(const Floats& a, const Floats& b) { return (__m512)(__m512(a) < __m512(b)); }
@@ -34,18 +44,28 @@ C10_ALWAYS_INLINE Floats minimum(const Floats& a, const Floats& b) {
   return _mm512_mask_min_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a);
 }
 
-// exp(x) = 2^n exp(r), with the polynomial and the limits of ATen's `exp_u20`.
+// exp(x) = 2^n exp(r)
 C10_ALWAYS_INLINE Floats exp(const Floats& x) {
   const __m512 capped = _mm512_min_ps(_mm512_set1_ps(88.7228394f), x);
   const __m512 nearest = _mm512_fmadd_ps(capped, _mm512_set1_ps(1.44269502f), _mm512_set1_ps(0.5f));
   const __m512 n = _mm512_roundscale_ps(nearest, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
   const __m512 r = _mm512_fnmadd_ps(n, _mm512_set1_ps(0.693147182f), capped);
-  __m512 sum = _mm512_fmadd_ps(r, _mm512_set1_ps(0.00828929059f), _mm512_set1_ps(0.0418978221f));
-  sum = _mm512_fmadd_ps(r, sum, _mm512_set1_ps(0.166676521f));
-  sum = _mm512_fmadd_ps(r, sum, _mm512_set1_ps(0.499991506f));
-  sum = _mm512_fmadd_ps(r, sum, _mm512_set1_ps(0.999999701f));
-  sum = _mm512_fmadd_ps(r, sum, _mm512_set1_ps(1.0f));
-  return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(n, _mm512_set1_ps(-126.0f), _CMP_NLE_UQ), sum, n);
+  return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(n, _mm512_set1_ps(-126.0f), _CMP_NLE_UQ), exp_near_zero(r, 1), n);
+}
+
+#elif defined(CPU_CAPABILITY_AVX2) && defined(__GNUC__)
+// The instructions return their second operand if either is NaN. Where `b` is a constant, its test folds away.
+C10_ALWAYS_INLINE Floats or_nan(__m256 x, __m256 b) { return (__m256)((__v8si)x | (b != b)); }
+C10_ALWAYS_INLINE Floats maximum(const Floats& a, const Floats& b) { return or_nan(_mm256_max_ps(b, a), b); }
+C10_ALWAYS_INLINE Floats minimum(const Floats& a, const Floats& b) { return or_nan(_mm256_min_ps(b, a), b); }
+
+// exp(x) = 2^(n-1) · 2 exp(r). Adding `rounder` leaves the exponent field of 2^(n-1) in the lowest bits.
+C10_ALWAYS_INLINE Floats exp(const Floats& x) {
+  const __m256 capped = _mm256_max_ps(_mm256_set1_ps(-87.3365479f), _mm256_min_ps(_mm256_set1_ps(88.7228394f), x));
+  const __m256 rounder = _mm256_set1_ps(0x1.8p23f + 126);
+  const __m256 rounded = _mm256_fmadd_ps(capped, _mm256_set1_ps(1.44269502f), rounder);
+  const __m256 r = _mm256_fnmadd_ps(_mm256_sub_ps(rounded, rounder), _mm256_set1_ps(0.693147182f), capped);
+  return _mm256_mul_ps(exp_near_zero(r, 2), (__m256)_mm256_slli_epi32((__m256i)rounded, 23));
 }
 #endif
 
