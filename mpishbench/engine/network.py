@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from mpishbench import models
 from mpishbench.activations.registry import learned
 from mpishbench.engine.attention import Attention
+from mpishbench.engine.convolution import Conv2d
 from mpishbench.engine.linear import Linear
 from mpishbench.foreign import adapting
 from mpishbench.foreign.adapting import Adapted
@@ -24,7 +25,11 @@ from mpishbench.models import transformer
 from mpishbench.models.layers import Dropout, Factory, Site, sites
 from mpishbench.surgery import fusing, tracing
 
-FAST_LAYERS: dict[type[nn.Module], type[nn.Module]] = {nn.Linear: Linear, transformer.Attention: Attention}
+FAST_LAYERS: dict[type[nn.Module], type[nn.Module]] = {
+    nn.Linear: Linear,
+    nn.Conv2d: Conv2d,
+    transformer.Attention: Attention,
+}
 
 
 def seed_all(seed: int) -> None:

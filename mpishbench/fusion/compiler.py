@@ -4,10 +4,11 @@ import hashlib
 import logging
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import torch
@@ -18,6 +19,7 @@ from mpishbench.fusion import cpu_code, cpu_maths, kept
 from mpishbench.fusion.forms import FLAT_ROW
 
 Kernel = Callable[..., Sequence[Tensor]]
+type Options = Mapping[str, int]
 aten = torch.ops.aten
 
 _OPTIONS = {"compile_threads": 1, "cpp.dynamic_threads": True, "cpp.enable_floating_point_contract_flag": "fast"}
@@ -38,8 +40,8 @@ def _edition() -> str:
     return hashlib.sha256(repr((sources, platform)).encode()).hexdigest()
 
 
-def compile_kernel(function: Kernel, example: list[Tensor], meaning: str, in_written_order: bool = False) -> Kernel:
-    """`meaning` must be equal only for functions that compute the same."""
+def compile_kernel(function: Kernel, example: list[Tensor], meaning: str, options: Options | None = None) -> Kernel:
+    """`meaning` must be equal only for functions that compute the same. `options` are Inductor's."""
     from torch._inductor.runtime.cache_dir_utils import cache_dir
 
     name = hashlib.sha256(f"{_edition()} {meaning}".encode()).hexdigest()
@@ -50,7 +52,7 @@ def compile_kernel(function: Kernel, example: list[Tensor], meaning: str, in_wri
         warnings.simplefilter("ignore")
         with suppress(OSError, ImportError):
             return _load(path)
-        kernel, sources = _generate(_trace(function, example), in_written_order)
+        kernel, sources = _generate(_trace(function, example), _OPTIONS | dict(options or {}))
         if not example[0].is_cpu:  # its source is not kept, as it needs the set-up that Inductor wraps it in
             kernel(*example)  # block sizes are tuned in the first call, and kept
             return kernel
@@ -104,13 +106,12 @@ def _sum_rows_first(graph: GraphModule) -> None:
     graph.recompile()
 
 
-def _generate(graph: GraphModule, in_written_order: bool) -> tuple[Kernel, list[str]]:
+def _generate(graph: GraphModule, options: dict[str, Any]) -> tuple[Kernel, list[str]]:
     """The kernel, and the Python that Inductor wrote for it."""
     from torch._dynamo.utils import counters
     from torch._inductor.codegen.cpp import KernelGroup
     from torch._inductor.graph import GraphLowering
 
-    options = _OPTIONS | {"pick_loop_orders": not in_written_order}
     inputs = [node.meta["val"] for node in graph.graph.nodes if node.op == "placeholder"]
     began, misses = time.perf_counter(), counters["inductor"]["fxgraph_cache_miss"]
     write_code = KernelGroup.codegen_group

@@ -8,6 +8,7 @@ _INCLUDE = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
 
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 LANES, TILE_LANES = 4, 2  # a backward formula has more values to keep in registers
+LONGEST = 200  # statements; more give the processor enough to do at once, and would be slow to compile
 
 # An innermost loop, whose body starts with the statements for a whole vector.
 _LOOP = re.compile(
@@ -47,7 +48,9 @@ def tune(source: str) -> str:
         return source
     source = re.sub(r"\b(tmp\d+)\.exp\(\)", r"fusion::exp(\1)", source)
     source = re.sub(r"at::vec::(maximum|minimum)\((tmp\d+, tmp\d+)\)", r"fusion::\1(\2)", source)
-    source = re.sub(r"decltype\(tmp\d+\)::blendv\((?=tmp\d+, tmp\d+, inductor_vec_mask_cast<)", "fusion::blend(", source)
+    source = re.sub(
+        r"decltype\(tmp\d+\)::blendv\((?=tmp\d+, tmp\d+, inductor_vec_mask_cast<)", "fusion::blend(", source
+    )
     source = re.sub(r"(VecMask<float,1>)\((tmp\d+) ([<>]=?) (tmp\d+)\)", _comparison, source)
     if "collapse(" not in source:  # that clause needs its loops as they are
         source = _LOOP.sub(_interleave, source)
@@ -83,7 +86,7 @@ def _in_lanes(body: str, index: str, step: int, lanes: int) -> str | None:
     """Several steps of a loop at once. A formula is one long chain, in which each link waits for the last."""
     statements = [each.strip() for each in body.splitlines()]
     independent = re.compile(rf"auto tmp\d+ = |tmp\d+\.store\(.*\b{index}\b|tmp_acc\d+_vec(_local)? = ")
-    if not all(map(independent.match, statements)):
+    if len(statements) > LONGEST or not all(map(independent.match, statements)):
         return None
     declared = set(re.findall(r"auto (tmp\d+) = ", body))  # any other is a buffer that the lanes share
 

@@ -113,8 +113,9 @@ def build(subject: Subject, form: Form, operands: Operands, meaning: str) -> Pai
     example += [operand(subject.tensors[index]).clone() for index in operands.indices]
     forward = compile_kernel(lambda *inputs: graphs.forward(*inputs), example, f"forward {meaning}")
     example = [*form.large_examples(1), *form.channel_examples(form.norm), *example]
+    in_written_order = {"pick_loop_orders": False}
     backward = compile_kernel(
-        lambda *inputs: graphs.backward(*inputs), example, f"backward {meaning}", in_written_order=True
+        lambda *inputs: graphs.backward(*inputs), example, f"backward {meaning}", in_written_order
     )
     return Pair(form, operands, forward, backward)
 

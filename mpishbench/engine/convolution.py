@@ -1,0 +1,101 @@
+"""Large 3×3 convolutions on a CPU by Winograd's method, which takes a quarter of the multiplications."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from mpishbench.fusion import winograd
+from mpishbench.fusion.winograd import TILE, WINDOW
+
+# Below any of these, the transforms cost about what they save.
+FEWEST_CHANNELS, FEWEST_TILES, LEAST_WORK = (
+    32,
+    32,
+    2**14,
+)  # in and out; in a batch; tiles × inputs × outputs in an image
+# A thread takes a few images at a time: few enough for the cache, and enough for products of a useful size.
+PIECE_NUMBERS, PIECE_TILES = 2**19, 128
+
+
+@cache
+def _is_faster() -> bool:
+    """With AVX-512, oneDNN's direct form is over twice as fast, and MKL's products need not be."""
+    return torch.backends.mkl.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+@cache
+def _has_kernels() -> bool:
+    try:
+        winograd.transforms()
+    except Exception:  # no C++ compiler, or a torch that has changed; the sites say which
+        return False
+    return True
+
+
+def _tiles_in_image(x: Tensor) -> int:
+    return x.shape[2] * x.shape[3] // TILE**2
+
+
+def _pieces(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """The same few images of each tensor, with channels last."""
+    tiles = max(PIECE_TILES, PIECE_NUMBERS // (WINDOW**2 * max(each.shape[1] for each in tensors)))
+    images = torch.get_num_threads() * math.ceil(tiles / _tiles_in_image(tensors[0]))
+    return zip(*(each.permute(0, 2, 3, 1).split(images) for each in tensors), strict=True)
+
+
+def _filters(matrix: Tensor, weight: Tensor) -> Tensor:
+    """36 × outputs × inputs."""
+    return (matrix @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, *weight.shape[:2])
+
+
+class _Convolve(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        transforms, filters = winograd.transforms(), _filters(winograd.filter_matrix(), weight)
+        y = torch.empty((len(x), len(weight), *x.shape[2:]), dtype=x.dtype, memory_format=torch.channels_last)
+        for inputs, outputs in _pieces(x, y):
+            transforms.into_images(transforms.of_windows(inputs) @ filters.mT, outputs, bias)
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:  # type: ignore[override]
+        """dx is the gradient convolved with the filters turned round. The same windows give the filters' gradient."""
+        x, weight = ctx.saved_tensors
+        transforms, turned = winograd.transforms(), winograd.filter_matrix().flip(1)
+        filters = _filters(turned, weight)
+        dx, dfilters = torch.empty_like(x, memory_format=torch.channels_last), torch.empty_like(filters)
+        for number, (grads, inputs, outputs) in enumerate(_pieces(grad, x, dx)):
+            windows = transforms.of_windows(grads)
+            transforms.into_images(windows @ filters, outputs)
+            dfilters.baddbmm_(windows.mT, transforms.of_tiles(inputs), beta=min(number, 1))
+        dweight = (turned.T @ dfilters.flatten(1)).view(3, 3, *weight.shape[:2]).permute(2, 3, 0, 1)
+        return dx, dweight, grad.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
+
+
+class Conv2d(nn.Conv2d):
+    def forward(self, x: Tensor) -> Tensor:
+        # The batch is tested last, so that the kernels are made when a network is first tried on two images.
+        if _is_faster() and self._suits(x) and _has_kernels() and len(x) * _tiles_in_image(x) >= FEWEST_TILES:
+            return _Convolve.apply(x, self.weight, self.bias)
+        return super().forward(x)
+
+    def _suits(self, x: Tensor) -> bool:
+        geometry = self.kernel_size, self.stride, self.padding, self.dilation, self.groups, self.padding_mode
+        return (
+            geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros")
+            and type(x) is Tensor
+            and x.is_cpu
+            and x.dtype == self.weight.dtype == torch.float32
+            and not torch.is_autocast_enabled("cpu")
+            and x.is_contiguous(memory_format=torch.channels_last)
+            and x.shape[2] % TILE == x.shape[3] % TILE == 0
+            and min(self.in_channels, self.out_channels) >= FEWEST_CHANNELS
+            and _tiles_in_image(x) * self.in_channels * self.out_channels >= LEAST_WORK
+        )

@@ -1,0 +1,97 @@
+"""Layers that take another road on a CPU, whichever this processor would choose."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+from training import epoch, trainer_of
+
+from mpishbench.engine import convolution, linear
+from mpishbench.fusion import winograd
+
+
+@pytest.fixture(autouse=True)
+def every_road(monkeypatch):
+    monkeypatch.setattr(convolution, "_is_faster", lambda: True)
+    monkeypatch.setattr(linear, "_is_faster", linear.has_onednn_product)
+
+
+def images(*shape):
+    return torch.randn(shape).to(memory_format=torch.channels_last)
+
+
+def compare(layer, x, grad_of=torch.randn_like):
+    """Hold it to torch's own layer in float64, and return the name of its output's maker."""
+    reference = copy.deepcopy(layer).double()
+    reference.__class__ = type(layer).__base__
+    y = layer(x.requires_grad_())
+    wanted, grad = reference(x.double()), grad_of(y)
+    found = [
+        [out, *torch.autograd.grad(out, [x, *each.parameters()], grad.to(out.dtype))]
+        for each, out in ((layer, y), (reference, wanted))
+    ]
+    for ours, theirs in zip(*found, strict=True):
+        assert ours.shape == theirs.shape and (ours - theirs).abs().max() <= 2e-5 * theirs.abs().max()
+    assert y.stride() == wanted.stride()
+    return y.grad_fn.name()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    "shape, outputs, bias",
+    [
+        ((19, 64, 32, 32), 64, False),
+        ((33, 131, 4, 4), 133, True),
+        ((1, 33, 4, 128), 37, True),
+        ((7, 64, 20, 4), 64, True),
+    ],
+)
+def test_winograds_convolution_matches_torchs(shape, outputs, bias, threads):
+    torch.set_num_threads(threads)
+    assert "_Convolve" in compare(convolution.Conv2d(shape[1], outputs, 3, padding=1, bias=bias), images(*shape))
+
+
+@pytest.mark.parametrize(
+    "grad_of",
+    [lambda y: torch.randn(y.shape), lambda y: torch.ones(()).expand_as(y), lambda y: images(4, 96, 16, 16)[:, 32:]],
+    ids=["channels first", "of a sum", "of a concatenation"],
+)
+def test_it_takes_a_gradient_in_any_layout(grad_of):
+    assert "_Convolve" in compare(convolution.Conv2d(64, 64, 3, padding=1), images(4, 64, 16, 16), grad_of)
+
+
+@pytest.mark.parametrize(
+    "options", [{"stride": 2}, {"padding": 0}, {"dilation": 2}, {"groups": 2}, {"padding_mode": "reflect"}], ids=str
+)
+def test_other_convolutions_are_torchs(options):
+    layer = convolution.Conv2d(64, 64, 3, **{"padding": 1} | options)
+    assert "_Convolve" not in compare(layer, images(4, 64, 16, 16))
+
+
+@pytest.mark.parametrize("x", [images(4, 64, 16, 18), torch.randn(4, 64, 16, 16), torch.randn(64, 32, 32)])
+def test_so_are_other_inputs(x):
+    assert "_Convolve" not in compare(convolution.Conv2d(64, 64, 3, padding=1), x)
+
+
+def test_and_all_of_them_where_the_kernels_cannot_be_made(monkeypatch):
+    monkeypatch.setattr(convolution, "_has_kernels", convolution._has_kernels.__wrapped__)
+    monkeypatch.setattr(winograd, "transforms", lambda: 1 / 0)
+    assert "_Convolve" not in compare(convolution.Conv2d(64, 64, 3, padding=1), images(4, 64, 16, 16))
+
+
+def test_a_network_trains_with_it_as_it_does_without(sample, monkeypatch):
+    def trained(is_used):
+        monkeypatch.setattr(convolution, "_is_faster", lambda: is_used)
+        trainer = trainer_of(sample.cut(160, 16, 16), "swish", "seresnet18", batch_size=16, optimizer="sgd", lr=0.01)
+        return epoch(trainer)["loss"], nn.utils.parameters_to_vector(p.contiguous() for p in trainer.model.parameters())
+
+    ours, plain = trained(True), trained(False)
+    assert_close(ours, plain, rtol=1e-4, atol=1e-5)
+    assert not torch.equal(ours[1], plain[1])
+
+
+@pytest.mark.parametrize("shape, bias", [((37, 24), True), ((3, 5, 24), False)])
+def test_onednns_linear_layer_matches_torchs(shape, bias):
+    compare(linear.Linear(24, 19, bias), torch.randn(shape))
