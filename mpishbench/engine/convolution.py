@@ -1,4 +1,4 @@
-"""Large 3×3 convolutions on a CPU by Winograd's method, which takes a quarter of the multiplications."""
+"""Convolutions on a CPU: large 3×3 ones by Winograd's method, and depthwise ones of tiny images padded first."""
 
 import math
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
 
 from mpishbench.fusion import winograd
 from mpishbench.fusion.winograd import TILE, WINDOW
@@ -82,11 +83,20 @@ class _Convolve(torch.autograd.Function):
 class Conv2d(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         # The batch is tested last, so that the kernels are made when a network is first tried on two images.
-        if _is_faster() and self._suits(x) and _has_kernels() and len(x) * _tiles_in_image(x) >= FEWEST_TILES:
+        if _is_faster() and self._suits_winograd(x) and _has_kernels() and len(x) * _tiles_in_image(x) >= FEWEST_TILES:
             return _Convolve.apply(x, self.weight, self.bias)
+        if self._is_wider_than(x):  # oneDNN has no fast gradient for that, and is up to 30 times slower
+            down, across = map(int, self.padding)
+            padded = F.pad(x, (across, across, down, down))
+            return F.conv2d(padded, self.weight, self.bias, self.stride, 0, self.dilation, self.groups)
         return super().forward(x)
 
-    def _suits(self, x: Tensor) -> bool:
+    def _is_wider_than(self, x: Tensor) -> bool:
+        is_depthwise = self.groups == self.in_channels > 1
+        pads_with_zeros = self.padding_mode == "zeros" and not isinstance(self.padding, str)
+        return is_depthwise and pads_with_zeros and x.is_cpu and x.shape[-1] < self.kernel_size[1]
+
+    def _suits_winograd(self, x: Tensor) -> bool:
         geometry = self.kernel_size, self.stride, self.padding, self.dilation, self.groups, self.padding_mode
         return (
             geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros")
