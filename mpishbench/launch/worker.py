@@ -48,6 +48,8 @@ def main(command: int) -> None:
     os.dup2(2, 1)  # whatever a user's code prints must not land among the messages
     sys.stdout = sys.stderr  # which holds back no line, for a worker ends without flushing
     os.environ[MARK] = "1"
+    # Inductor's trial of the compiler takes seconds, and each kernel is proved anyway.
+    os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.path[:] = pickle.load(orders)
 
