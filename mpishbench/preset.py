@@ -86,7 +86,7 @@ def read_preset(name: str | Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         hint = "; replace the file's non-breaking spaces" if b"\xc2\xa0" in path.read_bytes() else ""
-        problem = f"{error.context}, {error.problem}" if str(error.problem).startswith("but ") else error.problem
+        problem = ", ".join(filter(None, (error.context, error.problem)))
         raise InputError(f"preset {name}, line {line}: {problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise InputError(f"preset {name}: {error.reason}; save it as UTF-8") from None

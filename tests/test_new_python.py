@@ -74,13 +74,8 @@ def test_a_network_trains():
     assert list(zip(runs["status"], runs["kernels"], strict=True)) == [("done", "fused")] * 2
 
 
-def test_a_parameter_read_through_a_frozendict_trains_alike_or_is_refused():
-    def make():
-        return Act(lambda self, x: gate(x, self.table["p"]), lambda self: {"table": frozendict(p=self.p)})
-
-    fast, slow = make(), make()
-    try:
-        outcome = train(fast, Fused(fast))
-    except Unfusable:
-        outcome = train(fast, fast)
-    assert_close(outcome, train(slow, slow), rtol=2e-4, atol=2e-5)
+def test_a_parameter_read_through_a_frozendict_is_refused():
+    """No stand-in can be put there while it is traced, so a kernel would hold the value and give it no gradient."""
+    act = Act(lambda self, x: gate(x, self.table["p"]), lambda self: {"table": frozendict(p=self.p)})
+    with pytest.raises(Unfusable, match="parameter or buffer"):
+        train(act, Fused(act))

@@ -13,7 +13,7 @@ from mpishbench.surgery.swapping import own_activations
 from mpishbench.surgery.tracing import sites
 
 # A package that transformers imports on first use is deprecated in part on Python 3.15.
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:type .* has multiple Py_tp_:DeprecationWarning")
 IMAGES = torch.randn(4, 3, 48, 48, generator=torch.Generator().manual_seed(1))
 TOKENS = torch.arange(16).view(2, 8)
 
