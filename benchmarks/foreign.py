@@ -79,8 +79,8 @@ def main():
     fields = {model: (contenders, (model, options.size, options.batch_size)) for model in options.models.split(",")}
     table, peaks = speed.races(step, fields, options.rounds)
     table.loc["geometric mean"] = table.prod() ** (1 / len(table))
-    speed.show(f"A training step on {options.batch_size} images of {options.size}×{options.size} (ms)", table)
-    speed.show("Peak memory (GB)", peaks)
+    speed.show(f"A training step on {options.batch_size} images of {options.size}×{options.size} (ms)", [table])
+    speed.show("Peak memory (GB)", [peaks])
 
 
 if __name__ == "__main__":

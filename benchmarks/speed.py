@@ -182,12 +182,24 @@ def whole_epochs(model, source, epochs=3):
     return pd.DataFrame(rows, index=["process", "epoch"])
 
 
-def show(title, table):
-    """Add each contender's figure as a multiple of ours."""
+def ratios_of(table):
     ratios = table.drop(columns="ours").div(table["ours"], axis=0).add_suffix(" ÷ ours")
+    if "relu" in table:
+        ratios["ours ÷ relu"] = 1 / ratios.pop("relu ÷ ours")
     if len(paper := ratios[ratios.index.isin(PAPER)]) == len(PAPER):
         ratios.loc["geometric mean of five"] = paper.prod() ** (1 / len(PAPER))
-    print(f"\n{title}\n{table.join(ratios, how='right').to_string(float_format='%.2f', na_rep='')}", flush=True)
+    return ratios
+
+
+def spread(values):
+    return f"{values.median():.2f}" + f" ({values.min():.2f} to {values.max():.2f})" * (len(values) > 1)
+
+
+def show(title, tables):
+    """Medians over sets of processes, and the ratios within a set with their range."""
+    medians = pd.concat(tables).groupby(level=0, sort=False).median()
+    ratios = pd.concat(map(ratios_of, tables)).groupby(level=0, sort=False).agg(spread)
+    print(f"\n{title}\n{medians.join(ratios, how='right').to_string(float_format='%.2f', na_rep='')}", flush=True)
 
 
 def main():
@@ -199,14 +211,15 @@ def main():
     parser.add_argument("--batch-size", type=int, help="for the transformers")
     parser.add_argument("--scripts", default=",".join(SCRIPTS))
     parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--sets", type=int, default=1, help="of new processes, to show the spread between them")
     parser.add_argument("--dataset", default="fashion-sample", help="for whole epochs")
     parser.add_argument("--epoch-model", default="squeezenet", help="for whole epochs")
     options = parser.parse_args()
     print(devices.environment(DEVICE), f"{torch.get_num_threads()} threads")
-    scripts = options.scripts.split(",")
+    scripts, sets = options.scripts.split(","), range(options.sets)
     if "op" in options.parts:
         field = {"8.4M elements": (["ours", "relu", "F.mish", "typed", "typed, compiled"], ())}
-        show("The activation alone, forward and backward (ms)", races(op, field, options.rounds)[0])
+        show("The activation alone, forward and backward (ms)", [races(op, field, options.rounds)[0] for _ in sets])
     fields = {}
     for model in options.models.split(",") if "step" in options.parts else ():
         # At 128, the plain script alone needs 20 GB for the two large ones.
@@ -215,11 +228,12 @@ def main():
         if "transformers" in options.parts:
             fields[f"{model} {act}"] = ["ours", "relu", *scripts], (model, act, options.batch_size)
     if fields:
-        times, peaks = races(step, fields, options.rounds)
+        times, peaks = zip(*(races(step, fields, options.rounds) for _ in sets), strict=True)
         show("A training step (ms)", times)
         show("Peak memory (GB)", peaks)
     if "epoch" in options.parts:
-        show(f"{options.epoch_model}, three epochs (s)", whole_epochs(options.epoch_model, options.dataset))
+        tables = [whole_epochs(options.epoch_model, options.dataset) for _ in sets]
+        show(f"{options.epoch_model}, three epochs (s)", tables)
 
 
 if __name__ == "__main__":
