@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 from torch.testing import assert_close
 from training import epoch, trainer_of
 
@@ -14,7 +15,7 @@ from mpishbench.fusion import winograd
 
 @pytest.fixture(autouse=True)
 def every_road(monkeypatch):
-    monkeypatch.setattr(convolution, "_is_faster", lambda: True)
+    monkeypatch.setattr(convolution, "_products_are_faster", lambda: True)
     monkeypatch.setattr(linear, "_is_faster", linear.has_onednn_product)
 
 
@@ -87,9 +88,21 @@ def test_a_depthwise_filter_wider_than_its_image_matches_torchs(size, stride, pa
     compare(convolution.Conv2d(24, 24, size, stride, padding, groups=24), images(6, 24, *sides))
 
 
+@pytest.mark.parametrize("stride, bias", [(1, False), (2, True), ((1, 3), True)])
+def test_a_wide_pointwise_convolution_matches_torchs(stride, bias):
+    assert "Convolution" not in compare(convolution.Conv2d(256, 300, 1, stride, bias=bias), images(3, 256, 5, 8))
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_the_next_layer_may_overwrite_the_output(size):
+    layer, x = convolution.Conv2d(256, 256, size, padding=size // 2), images(8, 256, 8, 8).requires_grad_()
+    outputs = layer(x), F.conv2d(x, layer.weight, layer.bias, padding=size // 2)
+    assert_close(*(torch.autograd.grad(y.sigmoid_().sum(), x) for y in outputs), rtol=1e-4, atol=1e-5)
+
+
 def test_a_network_trains_with_it_as_it_does_without(sample, monkeypatch):
     def trained(is_used):
-        monkeypatch.setattr(convolution, "_is_faster", lambda: is_used)
+        monkeypatch.setattr(convolution, "_products_are_faster", lambda: is_used)
         trainer = trainer_of(sample.cut(160, 16, 16), "swish", "seresnet18", batch_size=16, optimizer="sgd", lr=0.01)
         return epoch(trainer)["loss"], nn.utils.parameters_to_vector(p.contiguous() for p in trainer.model.parameters())
 

@@ -1,4 +1,4 @@
-"""Convolutions on a CPU: large 3×3 ones by Winograd's method, and depthwise ones of tiny images padded first."""
+"""Convolutions on a CPU: the shapes for which there is a faster way than oneDNN's."""
 
 import math
 from collections.abc import Iterator
@@ -13,7 +13,8 @@ from torch.nn import functional as F
 from mpishbench.fusion import winograd
 from mpishbench.fusion.winograd import TILE, WINDOW
 
-# Below any of these, the transforms cost about what they save.
+FEWEST_FOR_PRODUCT = 256  # channels of a 1×1 convolution, in and out
+# Below any of these, Winograd's transforms cost about what they save.
 FEWEST_CHANNELS, FEWEST_TILES, LEAST_WORK = (
     32,
     32,
@@ -24,7 +25,7 @@ PIECE_NUMBERS, PIECE_TILES = 2**19, 128
 
 
 @cache
-def _is_faster() -> bool:
+def _products_are_faster() -> bool:
     """With AVX-512, oneDNN's direct form is over twice as fast, and MKL's products need not be."""
     return torch.backends.mkl.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX2"
 
@@ -82,30 +83,39 @@ class _Convolve(torch.autograd.Function):
 
 class Conv2d(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
-        # The batch is tested last, so that the kernels are made when a network is first tried on two images.
-        if _is_faster() and self._suits_winograd(x) and _has_kernels() and len(x) * _tiles_in_image(x) >= FEWEST_TILES:
-            return _Convolve.apply(x, self.weight, self.bias)
-        if self._is_wider_than(x):  # oneDNN has no fast gradient for that, and is up to 30 times slower
-            down, across = map(int, self.padding)
-            padded = F.pad(x, (across, across, down, down))
-            return F.conv2d(padded, self.weight, self.bias, self.stride, 0, self.dilation, self.groups)
+        if self.padding_mode != "zeros" or isinstance(self.padding, str) or not _is_plain(x):
+            return super().forward(x)
+        if self.groups == self.in_channels > 1 and x.shape[3] < self.kernel_size[1]:
+            return self._padded_first(x)
+        if _products_are_faster() and self.groups == 1 and self.dilation == (1, 1):
+            fewest = min(self.in_channels, self.out_channels)
+            if (self.kernel_size, self.padding) == ((1, 1), (0, 0)) and fewest >= FEWEST_FOR_PRODUCT:
+                return self._as_product(x)
+            if (self.kernel_size, self.padding, self.stride) == ((3, 3), (1, 1), (1, 1)) and self._suits_winograd(x):
+                return _Convolve.apply(x, self.weight, self.bias)
         return super().forward(x)
 
-    def _is_wider_than(self, x: Tensor) -> bool:
-        is_depthwise = self.groups == self.in_channels > 1
-        pads_with_zeros = self.padding_mode == "zeros" and not isinstance(self.padding, str)
-        return is_depthwise and pads_with_zeros and x.is_cpu and x.shape[-1] < self.kernel_size[1]
+    def _padded_first(self, x: Tensor) -> Tensor:
+        """For a depthwise filter that is wider than its image, oneDNN's gradient is up to 30 times slower."""
+        down, across = map(int, self.padding)
+        padded = F.pad(x, (across, across, down, down))
+        return F.conv2d(padded, self.weight, self.bias, self.stride, 0, self.dilation, self.groups)
+
+    def _as_product(self, x: Tensor) -> Tensor:
+        down, across = self.stride
+        pixels = x.permute(0, 2, 3, 1)[:, ::down, ::across].contiguous()
+        return F.linear(pixels, self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
 
     def _suits_winograd(self, x: Tensor) -> bool:
-        geometry = self.kernel_size, self.stride, self.padding, self.dilation, self.groups, self.padding_mode
         return (
-            geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1, "zeros")
-            and type(x) is Tensor
-            and x.is_cpu
-            and x.dtype == self.weight.dtype == torch.float32
-            and not torch.is_autocast_enabled("cpu")
-            and x.is_contiguous(memory_format=torch.channels_last)
-            and x.shape[2] % TILE == x.shape[3] % TILE == 0
+            x.shape[2] % TILE == x.shape[3] % TILE == 0
             and min(self.in_channels, self.out_channels) >= FEWEST_CHANNELS
             and _tiles_in_image(x) * self.in_channels * self.out_channels >= LEAST_WORK
+            and _has_kernels()  # before the batch, so that they are made when a network is first tried on two images
+            and len(x) * _tiles_in_image(x) >= FEWEST_TILES
         )
+
+
+def _is_plain(x: Tensor) -> bool:
+    is_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return type(x) is Tensor and x.is_cpu and is_float32 and x.is_contiguous(memory_format=torch.channels_last)
