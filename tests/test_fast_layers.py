@@ -100,6 +100,48 @@ def test_the_next_layer_may_overwrite_the_output(size):
     assert_close(*(torch.autograd.grad(y.sigmoid_().sum(), x) for y in outputs), rtol=1e-4, atol=1e-5)
 
 
+def in_autocast(call):
+    with torch.autocast("cpu"):
+        return call()
+
+
+USES = {
+    "by keyword": lambda layer, x: layer(input=x),
+    "second derivative": lambda layer, x: x * torch.autograd.grad(layer(x).sum(), x, create_graph=True)[0],
+    "vmap": lambda layer, x: torch.vmap(layer)(torch.stack([x, x.flip(3)])),
+    "func.grad": lambda layer, x: torch.func.grad(lambda x: layer(x).square().sum())(x),
+    "autocast": lambda layer, x: in_autocast(lambda: layer(x)),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("kind, sizes", [(convolution.Conv2d, (64, 64, 3, 1, 1)), (linear.Linear, (16, 16))])
+def test_unusual_uses_give_torchs_gradients(use, kind, sizes):
+    layer, x, found = kind(*sizes), images(4, 64, 16, 16).requires_grad_(), []
+    for layer.__class__ in kind, kind.__base__:
+        found.append(torch.autograd.grad(USES[use](layer, x).float().square().mean(), [x, layer.weight]))
+    for ours, theirs in zip(*found, strict=True):
+        assert (ours - theirs).norm() <= 1e-4 * theirs.norm()
+
+
+def test_a_backward_pass_under_autocast_stays_in_float32():
+    layer, x = convolution.Conv2d(64, 64, 3, padding=1), images(4, 64, 16, 16)
+    first, second = (layer(x).square().sum() for _ in range(2))
+    assert_close(
+        in_autocast(lambda: torch.autograd.grad(first, layer.weight)), torch.autograd.grad(second, layer.weight)
+    )
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize(
+    "name, value", [("stride", 1), ("stride", (2,)), ("padding", 1), ("weight", nn.Parameter(images(256, 256, 2, 2)))]
+)
+def test_a_layer_that_was_edited_after_it_was_made_matches_torchs(size, name, value):
+    layer = convolution.Conv2d(256, 256, size, padding=size // 2)
+    setattr(layer, name, value)
+    compare(layer, images(8, 256, 8, 8))
+
+
 def test_a_network_trains_with_it_as_it_does_without(sample, monkeypatch):
     def trained(is_used):
         monkeypatch.setattr(convolution, "_products_are_faster", lambda: is_used)

@@ -44,6 +44,10 @@ class Net(nn.Module):
             x = self.relu(layer(x))
         return self.out(self.drop(F.relu(self.hidden(x.view(len(x), -1)))))
 
+class Choosy(Net):
+    def forward(self, x):
+        return super().forward(x) * (2 if type(self.first) is nn.Conv2d else 1)
+
 class Counting(Net):
     calls = 0
     def forward(self, x):
@@ -167,6 +171,12 @@ def test_a_network_trains_as_its_authors_own_loop_would(act, fused):
     assert trainer.kernels == ("fused" if fused else "eager")
     assert trainer.model.network.first.weight.is_contiguous(memory_format=torch.channels_last)
     assert isinstance(trainer.model.network.hidden, linear.Linear) == fused
+
+
+def test_a_network_that_looks_at_its_layers_classes_keeps_torchs():
+    fast, plain = (trainer_of("my.py:Choosy", "relu", fused=fused) for fused in (True, False))
+    assert epoch(fast) == pytest.approx(epoch(plain), rel=1e-4) and fast.kernels == "fused"
+    assert fast.notes == ["keeps torch's own layers, because with the faster ones it gives other outputs"]
 
 
 def test_a_network_that_depends_on_its_memory_layout_keeps_it():

@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 from mpishbench.fusion import private
 from mpishbench.models import transformer
 
-MOST_SCORES = 4  # that are kept for each number of a query; torch's kernel keeps none
+MOST_POSITIONS = 4  # as a multiple of a head's size, since the attention weights are kept for the backward pass
 
 
 class _Attend(torch.autograd.Function):
@@ -39,7 +39,7 @@ class _Attend(torch.autograd.Function):
 class Attention(transformer.Attention):
     def attend(self, qkv: Tensor) -> Tensor:
         _, positions, _, _, size = qkv.shape
-        is_suited = qkv.is_cpu and qkv.dtype == torch.float32 and positions <= MOST_SCORES * size
+        is_suited = qkv.is_cpu and qkv.dtype == torch.float32 and positions <= MOST_POSITIONS * size
         if not is_suited or (self.training and self.dropout):
             return super().attend(qkv)
         return _Attend.apply(qkv, self.causal)

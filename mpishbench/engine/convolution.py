@@ -7,19 +7,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_input, conv2d_weight
 
+from mpishbench.engine.linear import is_cpu_float32
 from mpishbench.fusion import winograd
 from mpishbench.fusion.winograd import TILE, WINDOW
 
 FEWEST_FOR_PRODUCT = 256  # channels of a 1×1 convolution, in and out
 # Below any of these, Winograd's transforms cost about what they save.
-FEWEST_CHANNELS, FEWEST_TILES, LEAST_WORK = (
-    32,
-    32,
-    2**14,
-)  # in and out; in a batch; tiles × inputs × outputs in an image
+FEWEST_CHANNELS = 32  # in and out
+FEWEST_TILES = 32  # in a batch
+LEAST_WORK = 2**14  # an image's tiles × channels in × channels out
 # A thread takes a few images at a time: few enough for the cache, and enough for products of a useful size.
 PIECE_NUMBERS, PIECE_TILES = 2**19, 128
 
@@ -57,6 +56,7 @@ def _filters(matrix: Tensor, weight: Tensor) -> Tensor:
 
 class _Convolve(torch.autograd.Function):
     @staticmethod
+    @torch.amp.custom_fwd(device_type="cpu")
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
         transforms, filters = winograd.transforms(), _filters(winograd.filter_matrix(), weight)
@@ -66,10 +66,14 @@ class _Convolve(torch.autograd.Function):
         return y
 
     @staticmethod
-    @once_differentiable
+    @torch.amp.custom_bwd(device_type="cpu")
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:  # type: ignore[override]
         """dx is the gradient convolved with the filters turned round. The same windows give the filters' gradient."""
         x, weight = ctx.saved_tensors
+        dbias = grad.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
+        if torch.is_grad_enabled():  # a second derivative is to come, and kernels have none
+            dx = conv2d_input(x.shape, weight, grad, padding=1)
+            return dx, conv2d_weight(x, weight.shape, grad, padding=1), dbias
         transforms, turned = winograd.transforms(), winograd.filter_matrix().flip(1)
         filters = _filters(turned, weight)
         dx, dfilters = torch.empty_like(x, memory_format=torch.channels_last), torch.empty_like(filters)
@@ -78,20 +82,22 @@ class _Convolve(torch.autograd.Function):
             transforms.into_images(windows @ filters, outputs)
             dfilters.baddbmm_(windows.mT, transforms.of_tiles(inputs), beta=min(number, 1))
         dweight = (turned.T @ dfilters.flatten(1)).view(3, 3, *weight.shape[:2]).permute(2, 3, 0, 1)
-        return dx, dweight, grad.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
+        return dx, dweight, dbias
 
 
 class Conv2d(nn.Conv2d):
-    def forward(self, x: Tensor) -> Tensor:
-        if self.padding_mode != "zeros" or isinstance(self.padding, str) or not _is_plain(x):
+    def forward(self, input: Tensor) -> Tensor:
+        x, size = input, self.weight.shape[2:]
+        has_pairs = all(type(each) is tuple and len(each) == 2 for each in (self.stride, self.padding))
+        is_usual = has_pairs and self.padding_mode == "zeros" and is_cpu_float32(x, self.weight)
+        if not is_usual or not x.is_contiguous(memory_format=torch.channels_last):
             return super().forward(x)
-        if self.groups == self.in_channels > 1 and x.shape[3] < self.kernel_size[1]:
+        if self.groups == x.shape[1] > 1 and x.shape[3] < size[1]:
             return self._padded_first(x)
         if _products_are_faster() and self.groups == 1 and self.dilation == (1, 1):
-            fewest = min(self.in_channels, self.out_channels)
-            if (self.kernel_size, self.padding) == ((1, 1), (0, 0)) and fewest >= FEWEST_FOR_PRODUCT:
+            if (size, self.padding) == ((1, 1), (0, 0)) and min(self.weight.shape[:2]) >= FEWEST_FOR_PRODUCT:
                 return self._as_product(x)
-            if (self.kernel_size, self.padding, self.stride) == ((3, 3), (1, 1), (1, 1)) and self._suits_winograd(x):
+            if (size, self.padding, self.stride) == ((3, 3), (1, 1), (1, 1)) and self._suits_winograd(x):
                 return _Convolve.apply(x, self.weight, self.bias)
         return super().forward(x)
 
@@ -107,15 +113,11 @@ class Conv2d(nn.Conv2d):
         return F.linear(pixels, self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
 
     def _suits_winograd(self, x: Tensor) -> bool:
+        outputs, inputs = self.weight.shape[:2]
         return (
             x.shape[2] % TILE == x.shape[3] % TILE == 0
-            and min(self.in_channels, self.out_channels) >= FEWEST_CHANNELS
-            and _tiles_in_image(x) * self.in_channels * self.out_channels >= LEAST_WORK
+            and min(inputs, outputs) >= FEWEST_CHANNELS
+            and _tiles_in_image(x) * inputs * outputs >= LEAST_WORK
             and _has_kernels()  # before the batch, so that they are made when a network is first tried on two images
             and len(x) * _tiles_in_image(x) >= FEWEST_TILES
         )
-
-
-def _is_plain(x: Tensor) -> bool:
-    is_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return type(x) is Tensor and x.is_cpu and is_float32 and x.is_contiguous(memory_format=torch.channels_last)

@@ -17,6 +17,7 @@ from mpishbench.activations.registry import learned
 from mpishbench.engine.attention import Attention
 from mpishbench.engine.convolution import Conv2d
 from mpishbench.engine.linear import Linear
+from mpishbench.errors import describe
 from mpishbench.foreign import adapting
 from mpishbench.foreign.adapting import Adapted
 from mpishbench.foreign.loading import Blueprint, Foreign
@@ -24,6 +25,7 @@ from mpishbench.fusion.site import Fused, Unfusable, eager
 from mpishbench.models import transformer
 from mpishbench.models.layers import Dropout, Factory, Site, sites
 from mpishbench.surgery import fusing, tracing
+from mpishbench.surgery.rehearsal import undone
 
 FAST_LAYERS: dict[type[nn.Module], type[nn.Module]] = {
     nn.Linear: Linear,
@@ -87,6 +89,7 @@ class FastPath:
 
     def __init__(self, model: nn.Module, example: Tensor, precision: str) -> None:
         self.refusal: str | None = None  # why the network runs eagerly, if it does
+        self.notes: list[str] = []
         self.sites = sites(model)
         self.plain_kinds = {each: type(each) for each in own_layers(model) if type(each) in FAST_LAYERS}
         for layer, kind in self.plain_kinds.items():
@@ -124,10 +127,31 @@ class ForeignFastPath:
 
     def __init__(self, model: Adapted, example: Tensor, precision: str) -> None:
         self.model = model
+        self.notes: list[str] = []
         with autocast(example.device, precision):
             fusing.fuse_sites(model.network, model.prepare(example))
-        for layer in own_layers(model) if self.refusal is None else ():
-            layer.__class__ = FAST_LAYERS.get(type(layer), type(layer))
+        if self.refusal is None and example.is_cpu and precision == "float32":
+            self._try_fast_layers(example)
+
+    def _try_fast_layers(self, example: Tensor) -> None:
+        """Its author's code may look at a layer's class, or use it in a way that only torch's own allows."""
+        plain_kinds = {each: type(each) for each in own_layers(self.model) if type(each) in FAST_LAYERS}
+        wanted = self._outputs(example)
+        for layer, kind in plain_kinds.items():
+            layer.__class__ = FAST_LAYERS[kind]
+        try:
+            gaps = [(a - b).norm() > 1e-3 * b.norm() for a, b in zip(self._outputs(example), wanted, strict=True)]
+            fault = "gives other outputs" if any(gaps) else None
+        except Exception as error:
+            fault = f"fails ({describe(error)})"
+        if fault:
+            self.notes.append(f"keeps torch's own layers, because with the faster ones it {fault}")
+            for layer, kind in plain_kinds.items():
+                layer.__class__ = kind
+
+    def _outputs(self, example: Tensor) -> list[Tensor]:
+        with undone(self.model):
+            return [self.model.train(training)(example).detach() for training in (False, True)]
 
     @property
     def refusal(self) -> str | None:

@@ -67,7 +67,7 @@ class Trainer:
     @property
     def notes(self) -> list[str]:
         """Each fallback that was taken, with its cause."""
-        notes = list(self.setup.notes)
+        notes = [*self.setup.notes, *(self.fast_path.notes if self.fast_path else ())]
         if self.fast_path and self.fast_path.refusal:
             notes.append(f"runs eagerly, because {self.fast_path.refusal}")
         if self.not_captured:

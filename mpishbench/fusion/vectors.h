@@ -1,4 +1,4 @@
-// The vector operations that activations spend their time in. Each gives the values that ATen's does, but `exp`
+// The vector operations that activations spend their time in. Each gives values equal to ATen's, but `exp`
 // rounds what is below 2⁻¹²⁵ to zero, and so takes half the steps. With AVX-512, comparisons stay in mask registers.
 namespace fusion {
 

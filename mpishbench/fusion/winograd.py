@@ -73,7 +73,12 @@ def _compiled(transform: Callable[[Tensor], Tensor], shape: tuple[int, ...]) -> 
                 torch._check(x.shape[axis] == size)
         return [transform(x)]
 
-    return compile_kernel(graph, [torch.zeros(shape)], f"winograd {transform.__name__}", options=_ONE_LOOP)
+    kernel = compile_kernel(graph, [torch.zeros(shape)], f"winograd {transform.__name__}", options=_ONE_LOOP)
+    sizes = [size if size in (TILE, WINDOW**2) else 3 for size in shape[:-1]]
+    trial = torch.randn(*sizes, 19, generator=torch.Generator().manual_seed(0))
+    if not torch.allclose(kernel(trial)[0], transform(trial), atol=1e-3):
+        raise ArithmeticError(f"compiled, {transform.__name__} gives other values")
+    return kernel
 
 
 class Transforms(NamedTuple):

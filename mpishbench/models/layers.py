@@ -92,7 +92,8 @@ class Dropout(nn.Dropout):
     This cuts four masks' worth from each 64-bit draw, so `p` is rounded to a multiple of 2⁻¹⁶.
     """
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:
+        x = input
         if not (self.training and x.is_cpu and self.p):
             return super().forward(x)
         bits = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
