@@ -140,8 +140,9 @@ def overhead():
 
 
 def jobs():
-    sweep = "depth-sweep --dataset fashion-sample --layers 12:30:18 --act relu,mpish --seeds 1 --epochs 6 --device cpu"
+    sweep = "depth-sweep --dataset fashion-sample --act relu,mpish --seeds 1 --epochs 6 --device cpu"
     subprocess.run([*CLI, *sweep.split(), "--layers=1", "--out=warm-up"], capture_output=True, check=True)
+    sweep += " --layers 12:30:18"
     one, two = (timed(f"a depth sweep with --jobs {n}", f"{sweep} --jobs {n} --out jobs{n}")[0] for n in (1, 2))
     print(f"two workers are {one / two:.2f}× as fast")
 
