@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from mpishbench.engine.linear import is_cpu_float32
 from mpishbench.fusion import private
 from mpishbench.models import transformer
 
@@ -39,7 +40,7 @@ class _Attend(torch.autograd.Function):
 class Attention(transformer.Attention):
     def attend(self, qkv: Tensor) -> Tensor:
         _, positions, _, _, size = qkv.shape
-        is_suited = qkv.is_cpu and qkv.dtype == torch.float32 and positions <= MOST_POSITIONS * size
+        is_suited = is_cpu_float32(qkv) and positions <= MOST_POSITIONS * size
         if not is_suited or (self.training and self.dropout):
             return super().attend(qkv)
         return _Attend.apply(qkv, self.causal)

@@ -12,7 +12,7 @@ from torch.nn.grad import conv2d_input, conv2d_weight
 
 from mpishbench.engine.linear import is_cpu_float32
 from mpishbench.fusion import winograd
-from mpishbench.fusion.winograd import TILE, WINDOW
+from mpishbench.fusion.winograd import FILTER_MATRIX, TILE, WINDOW
 
 FEWEST_FOR_PRODUCT = 256  # channels of a 1×1 convolution, in and out
 # Below any of these, Winograd's transforms cost about what they save.
@@ -59,7 +59,7 @@ class _Convolve(torch.autograd.Function):
     @torch.amp.custom_fwd(device_type="cpu")
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        transforms, filters = winograd.transforms(), _filters(winograd.filter_matrix(), weight)
+        transforms, filters = winograd.transforms(), _filters(FILTER_MATRIX, weight)
         y = torch.empty((len(x), len(weight), *x.shape[2:]), dtype=x.dtype, memory_format=torch.channels_last)
         for inputs, outputs in _pieces(x, y):
             transforms.into_images(transforms.of_windows(inputs) @ filters.mT, outputs, bias)
@@ -74,7 +74,7 @@ class _Convolve(torch.autograd.Function):
         if torch.is_grad_enabled():  # a second derivative is to come, and kernels have none
             dx = conv2d_input(x.shape, weight, grad, padding=1)
             return dx, conv2d_weight(x, weight.shape, grad, padding=1), dbias
-        transforms, turned = winograd.transforms(), winograd.filter_matrix().flip(1)
+        transforms, turned = winograd.transforms(), FILTER_MATRIX.flip(1)
         filters = _filters(turned, weight)
         dx, dfilters = torch.empty_like(x, memory_format=torch.channels_last), torch.empty_like(filters)
         for number, (grads, inputs, outputs) in enumerate(_pieces(grad, x, dx)):

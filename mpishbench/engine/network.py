@@ -84,6 +84,19 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16", cache_enabled=False)
 
 
+class _FastLayers:
+    """Gives a network's layers their faster classes, until `undo`."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.plain_kinds = {each: type(each) for each in own_layers(model) if type(each) in FAST_LAYERS}
+        for layer, kind in self.plain_kinds.items():
+            layer.__class__ = FAST_LAYERS[kind]
+
+    def undo(self) -> None:
+        for layer, kind in self.plain_kinds.items():
+            layer.__class__ = kind
+
+
 class FastPath:
     """Fuses every site of a network, or none. All compiling happens here, and the network's state is kept."""
 
@@ -91,9 +104,7 @@ class FastPath:
         self.refusal: str | None = None  # why the network runs eagerly, if it does
         self.notes: list[str] = []
         self.sites = sites(model)
-        self.plain_kinds = {each: type(each) for each in own_layers(model) if type(each) in FAST_LAYERS}
-        for layer, kind in self.plain_kinds.items():
-            layer.__class__ = FAST_LAYERS[kind]
+        self.layers = _FastLayers(model)
         kernels = [Fused(site.act, site.norm) for site in self.sites]
         for site, fused in zip(self.sites, kernels, strict=True):
             site.fast = fused
@@ -118,8 +129,7 @@ class FastPath:
         self.refusal = str(reason)
         for site in self.sites:
             site.fast = None
-        for layer, kind in self.plain_kinds.items():
-            layer.__class__ = kind
+        self.layers.undo()
 
 
 class ForeignFastPath:
@@ -135,10 +145,8 @@ class ForeignFastPath:
 
     def _try_fast_layers(self, example: Tensor) -> None:
         """Its author's code may look at a layer's class, or use it in a way that only torch's own allows."""
-        plain_kinds = {each: type(each) for each in own_layers(self.model) if type(each) in FAST_LAYERS}
         wanted = self._outputs(example)
-        for layer, kind in plain_kinds.items():
-            layer.__class__ = FAST_LAYERS[kind]
+        layers = _FastLayers(self.model)
         try:
             gaps = [(a - b).norm() > 1e-3 * b.norm() for a, b in zip(self._outputs(example), wanted, strict=True)]
             fault = "gives other outputs" if any(gaps) else None
@@ -146,8 +154,7 @@ class ForeignFastPath:
             fault = f"fails ({describe(error)})"
         if fault:
             self.notes.append(f"keeps torch's own layers, because with the faster ones it {fault}")
-            for layer, kind in plain_kinds.items():
-                layer.__class__ = kind
+            layers.undo()
 
     def _outputs(self, example: Tensor) -> list[Tensor]:
         with undone(self.model):

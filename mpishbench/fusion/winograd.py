@@ -28,9 +28,8 @@ def _evaluation(terms: int) -> np.ndarray:
     return np.vstack([np.vander(POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
-def filter_matrix() -> Tensor:
-    """36 × 9. Filters are few, and so take a plain product."""
-    return torch.from_numpy(np.kron(_evaluation(3), _evaluation(3))).float()
+# 36 × 9. Filters are few, and so take a plain product.
+FILTER_MATRIX = torch.from_numpy(np.kron(_evaluation(3), _evaluation(3))).float()
 
 
 def _along_both_axes(matrix: np.ndarray, square: Square) -> Square:
