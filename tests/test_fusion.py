@@ -211,6 +211,7 @@ def test_each_rewrite_still_finds_its_place_in_the_compilers_code(monkeypatch, t
         assert {"exp", "maximum", "minimum", "blend", "lt"} <= set(re.findall(r"fusion::(\w+)", kernel))
         assert "auto tmp0_1 = " in kernel and "::blendv(" not in kernel
     assert sum("exp(tmp" in each for each in sources) == 2
+    assert len(set(re.findall(r"fusion::prefetch\((\w+)", "".join(sources)))) == 3  # x, its gradient and dz
 
 
 def test_with_no_compiler_mpish_runs_eagerly_and_says_so_once(tmp_path):

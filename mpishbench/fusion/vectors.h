@@ -13,6 +13,13 @@ template <class A, class B, class M> C10_ALWAYS_INLINE auto blend(const A& no, c
   return B::blendv(no, yes, mask);
 }
 
+// Into the second level of the cache. It is only a hint, so the address may lie beyond the tensor.
+C10_ALWAYS_INLINE void prefetch(const void* address) {
+#ifdef __GNUC__
+  __builtin_prefetch(address, 0, 2);
+#endif
+}
+
 using Floats = at::vec::Vectorized<float>;
 
 // exp(r) for |r| up to ln(2) / 2, times `gain`. This is the polynomial of ATen's `exp_u20`.
