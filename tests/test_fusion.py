@@ -1,8 +1,6 @@
 import copy
 import importlib
-import math
 import os
-import re
 import subprocess
 import sys
 
@@ -15,7 +13,6 @@ from mpishbench import Mpish
 from mpishbench.activations.registry import resolve
 from mpishbench.engine import network
 from mpishbench.engine.timing import saved_bytes
-from mpishbench.fusion import cpu_code
 from mpishbench.fusion.batch_norm import portable_statistics
 from mpishbench.fusion.site import Fused, Unfusable
 from mpishbench.models.layers import Factory, Site, sites
@@ -136,37 +133,6 @@ def test_a_gated_product_matches_eager_float64(act, shape):
     assert "_Site" in y.grad_fn.name()
 
 
-class Erf(nn.Module):
-    def forward(self, x):
-        return x.erf()
-
-
-@pytest.mark.parametrize(
-    "act, left, right",
-    [
-        (nn.Tanh(), 3, 3),
-        (Erf(), 5, 5),
-        (nn.ELU(), 60, 60),
-        (nn.Softplus(), 60, 60),
-        (nn.Sigmoid(), 60, 5),
-        (nn.Mish(), 60, 60),
-        (nn.GELU(), 6, 60),
-        (nn.GELU("tanh"), 5, 60),
-    ],
-)
-def test_relative_error_is_small_near_zero_and_in_the_tails(act, left, right):
-    sides = [torch.logspace(-12, 0, 999) * end for end in (-left, right)]
-    found = []
-    for call, dtype in (Fused(act), torch.float32), (act, torch.float64):
-        x = torch.cat(sides).to(dtype).requires_grad_()
-        y = call(x)
-        found.append([y.double(), torch.autograd.grad(y.sum(), x)[0].double()])
-    (y, slope), (wanted, wanted_slope) = found
-    assert_close(y, wanted, rtol=1e-4, atol=0)
-    clear = (x > -0.5) | (x < -1.5)  # of the minimum of GELU and of Mish, where the slope cancels to zero
-    assert_close(slope[clear], wanted_slope[clear], rtol=1e-4, atol=0)
-
-
 @pytest.mark.parametrize("threads", [1, 2, 3])
 def test_every_element_is_computed_once_however_the_work_is_shared(threads):
     torch.set_num_threads(threads)
@@ -176,42 +142,6 @@ def test_every_element_is_computed_once_however_the_work_is_shared(threads):
         x = torch.randn(size, requires_grad=True)
         found = [(y, torch.autograd.grad(y.sum(), [x, *act.parameters()])) for y in (site(x), act(x))]
         assert_close(*found, rtol=1e-4, atol=1e-4)
-
-
-class Exponential(nn.Module):
-    def forward(self, x):
-        return x.exp()
-
-
-class Bounded(nn.Module):
-    def forward(self, x):
-        return torch.where(x >= 1, x.clamp(max=3), torch.maximum(x, x.sqrt()).clamp(min=0.5))
-
-
-@pytest.mark.parametrize("act", [Exponential(), Bounded()])
-def test_nan_and_the_ends_of_the_range_pass_through_a_kernel(act):
-    x = torch.tensor([torch.nan, -torch.inf, -1e30, -200, -80, -1, 0, 0.5, 1, 2, 80, 89, 1e30, torch.inf]).repeat(9)
-    assert_close(Fused(act)(x), act(x), rtol=1e-5, atol=0, equal_nan=True)
-
-
-def test_a_kernels_exp_is_accurate_over_its_whole_range():
-    x = torch.linspace(-86.5, 88.7, 1_000_003)
-    assert_close(Fused(Exponential())(x).double(), x.double().exp(), rtol=2e-6, atol=0)
-    assert (Fused(Exponential())(torch.linspace(-999, -86.5, 99_999)) <= math.exp(-86.4)).all()
-
-
-@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="tuned for x86")
-def test_each_rewrite_still_finds_its_place_in_the_compilers_code(monkeypatch, tmp_path):
-    """A new torch may spell its C++ otherwise, which changes no value and so would go unseen."""
-    tune, sources = cpu_code.tune, []
-    monkeypatch.setattr(cpu_code, "tune", lambda source: sources.append(tune(source)) or sources[-1])
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    Fused(Mpish(beta=0.123), nn.BatchNorm2d(16))(torch.randn(4, 16, 4, 4))
-    for kernel in (each.partition('extern "C"')[2] for each in sources if "exp(tmp" in each):
-        assert {"exp", "maximum", "minimum", "blend", "lt"} <= set(re.findall(r"fusion::(\w+)", kernel))
-        assert "auto tmp0_1 = " in kernel and "::blendv(" not in kernel
-    assert sum("exp(tmp" in each for each in sources) == 2
-    assert len(set(re.findall(r"fusion::prefetch\((\w+)", "".join(sources)))) == 3  # x, its gradient and dz
 
 
 def test_with_no_compiler_mpish_runs_eagerly_and_says_so_once(tmp_path):

@@ -1,4 +1,4 @@
-"""Tuning the C++ that Inductor writes for a CPU. No value changes, and code of any other shape is left as it is."""
+"""Tuning the C++ that Inductor writes for a CPU. Code of any other shape is left as it is."""
 
 import re
 from collections.abc import Iterator
@@ -51,7 +51,8 @@ for (; {index} < end; {index} += {step})
 def tune(source: str) -> str:
     if _INCLUDE not in source or "at::vec::" not in source:
         return source
-    source = re.sub(r"\b(tmp\d+)\.exp\(\)", r"fusion::exp(\1)", source)
+    source = re.sub(r"\b(tmp\d+)\.(exp|expm1|log|log1p)\(\)", r"fusion::\2(\1)", source)
+    source = re.sub(r"\b(tmp\d+)\.pow\((tmp\d+)\)", r"fusion::pow(\1, \2)", source)
     source = re.sub(r"at::vec::(maximum|minimum)\((tmp\d+, tmp\d+)\)", r"fusion::\1(\2)", source)
     source = re.sub(
         r"decltype\(tmp\d+\)::blendv\((?=tmp\d+, tmp\d+, inductor_vec_mask_cast<)", "fusion::blend(", source

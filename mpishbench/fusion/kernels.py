@@ -7,15 +7,14 @@ of the way there is no limit on how many kernels exist.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 
+from mpishbench.fusion.closed_forms import ClosedForms
 from mpishbench.fusion.compiler import Kernel, compile_kernel, compiling_seconds
 from mpishbench.fusion.forms import Form
-from mpishbench.fusion.maths import capped_exp, tanh_log1p, widen
+from mpishbench.fusion.maths import widen
 from mpishbench.fusion.subject import Subject
 
 __all__ = ["Operands", "Pair", "build", "compiling_seconds", "operand"]
@@ -100,7 +99,7 @@ class _Graphs:
         z = z.clone()  # the activation may write into it
         wide = [widen(each) if each.is_floating_point() else each for each in values]
         stand_ins = dict(zip(self.operands.indices, wide, strict=True))
-        with self.subject.holding(stand_ins), _ClosedForms():
+        with self.subject.holding(stand_ins), ClosedForms():
             y = self.subject(self.form.show(z))
         y = self.form.unshow(y, like=z)
         return y if factor is None else y * factor
@@ -118,12 +117,3 @@ def build(subject: Subject, form: Form, operands: Operands, meaning: str) -> Pai
         lambda *inputs: graphs.backward(*inputs), example, f"backward {meaning}", in_written_order
     )
     return Pair(form, operands, forward, backward)
-
-
-class _ClosedForms(TorchFunctionMode):
-    """Gives Mish, wherever it is called, the closed form that Mpish enjoys."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is nn.functional.mish and not (kwargs or {}).get("inplace"):
-            return args[0] * tanh_log1p(capped_exp(args[0]))
-        return func(*args, **(kwargs or {}))
