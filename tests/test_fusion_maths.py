@@ -75,6 +75,9 @@ def kernels(monkeypatch, tmp_path):
     [
         (nn.Tanh(), 3, 3),
         (Act(torch.erf), 5, 5),
+        (Act(torch.erfc), 9, 9),
+        (Act(torch.sinh), 89.3, 89.3),
+        (Act(torch.cosh), 89.3, 89.3),
         (nn.ELU(), 60, 60),
         (nn.Softplus(), 60, 60),
         (nn.Sigmoid(), 60, 5),
@@ -93,7 +96,10 @@ def test_relative_error_is_small_near_zero_and_in_the_tails(act, left, right):
     assert_close(slope[clear], wanted_slope[clear], rtol=1e-4, atol=0)
 
 
-@pytest.mark.parametrize("function", [torch.exp, torch.expm1, torch.log, torch.log1p, bounded, tanh_of_log1p])
+@pytest.mark.parametrize(
+    "function",
+    [torch.exp, torch.expm1, torch.log, torch.log1p, torch.sinh, torch.cosh, torch.erfc, bounded, tanh_of_log1p],
+)
 def test_nan_and_the_ends_of_the_range_pass_through_a_kernel(function):
     x = torch.tensor(ENDS).repeat(9)
     assert_close(Fused(Act(function))(x), function(x), rtol=1e-5, atol=0, equal_nan=True)

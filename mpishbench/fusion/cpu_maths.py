@@ -26,6 +26,22 @@ def tanh(x: Tensor) -> Tensor:
     return torch.where(square < 2e-3, x * (1 - square * (1 / 3)), 1 - 2 * sigmoid(-2 * x))
 
 
+def _half_exponentials(x: Tensor) -> tuple[Tensor, Tensor]:
+    """exp(|x|) / 2 and exp(−|x|) / 2. Through their root, the first overflows no sooner than cosh does."""
+    root = torch.exp(x.abs() * 0.5)
+    large = root * 0.5 * root
+    return large, large.reciprocal() * 0.25
+
+
+def cosh(x: Tensor) -> Tensor:
+    return torch.add(*_half_exponentials(x))
+
+
+def sinh(x: Tensor) -> Tensor:
+    square, size = x * x, torch.sub(*_half_exponentials(x))
+    return torch.where(square < 0.01, x * (1 + square * (1 / 6)), torch.where(x < 0, -size, size))
+
+
 def _scaled_erfc(x: Tensor, stretch: float, gain: float) -> Tensor:
     """gain·erfc(z)·exp(z²) at z = stretch·|x|."""
     t = (1 + x.abs() * (stretch / 2)).reciprocal()
@@ -35,9 +51,17 @@ def _scaled_erfc(x: Tensor, stretch: float, gain: float) -> Tensor:
     return total
 
 
+def _erfc_of_size(x: Tensor) -> Tensor:
+    return _scaled_erfc(x, 1, 1) * torch.exp(-(x * x))
+
+
+def erfc(x: Tensor) -> Tensor:
+    tail = _erfc_of_size(x)
+    return torch.where(x < 0, 2 - tail, tail)
+
+
 def erf(x: Tensor) -> Tensor:
-    square = x * x
-    tail = _scaled_erfc(x, 1, 1) * torch.exp(-square)
+    square, tail = x * x, _erfc_of_size(x)
     series = x * (2 / math.sqrt(math.pi)) * (1 + square * (square * 0.1 - 1 / 3))
     return torch.where(square < 0.02, series, torch.where(x < 0, tail - 1, 1 - tail))
 
@@ -79,7 +103,10 @@ def with_fast_forms(decompositions: dict[Any, Any]) -> dict[Any, Any]:
     """The compiler's table of decompositions, with ours in it."""
     forms: dict[Any, Callable[..., Tensor]] = {
         aten.tanh.default: tanh,
+        aten.cosh.default: cosh,
+        aten.sinh.default: sinh,
         aten.erf.default: erf,
+        aten.erfc.default: erfc,
         aten.gelu.default: gelu,
         aten.gelu_backward.default: gelu_backward,
     }
