@@ -1,7 +1,6 @@
 """Tuning the C++ that Inductor writes for a CPU. Code of any other shape is left as it is."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 _VECTORS = Path(__file__).with_name("vectors.h").read_text()
@@ -10,6 +9,7 @@ _INCLUDE = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 LANES, TILE_LANES = 4, 2  # a backward formula has more values to keep in registers
 CACHE_LINE = 16  # floats
+FEWEST_BLOCKS = 16  # to fetch ahead; with fewer, the next is too often another thread's
 LONGEST = 200  # statements; more give the processor enough to do at once, and would be slow to compile
 
 # An innermost loop, whose body starts with the statements for a whole vector.
@@ -27,7 +27,7 @@ _TILE = re.compile(
     r" *\{\n(?P<statements>(?:[^\n{}]*;\n)+) *\}\n"
 )
 # There, x0 counts blocks, x1 channels and x2 + x2_inner rows.
-_ROWS = re.compile(r"; x2<([^;]+); ")
+_LOOP_SIZE = re.compile(r"; (x\d)<([^;]+); ")
 _LARGE_ACCESS = re.compile(r"(\w+_ptr\d+) \+ static_cast<int64_t>\(([\w +*]*\bx2_inner\b[\w +*]*)\)")
 _ALL_STEPS = "int64_t {index} = 0; const int64_t end = {size};"
 
@@ -85,20 +85,22 @@ def _interleave_tile(loop: re.Match[str]) -> str:
     interleaved = _in_lanes(loop["statements"], index, 1, TILE_LANES)
     if size % TILE_LANES or not interleaved:
         return loop[0]
-    body = "\n".join([*_prefetches(loop), interleaved])
+    body = _prefetches(loop) + interleaved
     return f"for (long {index} = 0; {index} < {size}; {index} += {TILE_LANES}) {{\n{body}\n}}\n"
 
 
-def _prefetches(tile: re.Match[str]) -> Iterator[str]:
+def _prefetches(tile: re.Match[str]) -> str:
     """A block is read by columns, which the processor can't foresee. So the next one is fetched meanwhile, in order."""
     if tile["index"] != "x2_inner":
-        return
-    rows, vector = _ROWS.findall(tile.string, 0, tile.start())[-1], int(tile["size"])
-    done = f"x1 * {rows} + (x2 + x2_inner) * {vector}"  # elements of this block
+        return ""
+    sizes, vector = dict(_LOOP_SIZE.findall(tile.string, 0, tile.start())), int(tile["size"])
+    done = f"x1 * {sizes['x2']} + (x2 + x2_inner) * {vector}"  # elements of this block
+    calls = []
     for pointer, place in dict.fromkeys(_LARGE_ACCESS.findall(tile["statements"])):
         next_block = re.sub(r"\bx[12]\w*", "0", place).replace("x0", "(x0 + 1)")
         for line in range(0, TILE_LANES * vector, CACHE_LINE):
-            yield f"fusion::prefetch({pointer} + {next_block} + {done} + {line});"
+            calls.append(f"fusion::prefetch({pointer} + {next_block} + {done} + {line});\n")
+    return f"if ({sizes['x0']} >= {FEWEST_BLOCKS}) {{\n{''.join(calls)}}}\n"
 
 
 def _in_lanes(body: str, index: str, step: int, lanes: int) -> str | None:
