@@ -25,7 +25,18 @@ class ByChannelCount(nn.Module):
         return x.tanh() / x.shape[1]
 
 
-ACTS = {"mpish": lambda c: Mpish(), "gelu": lambda c: nn.GELU(), "prelu": nn.PReLU, "count": lambda c: ByChannelCount()}
+class TypedMish(nn.Module):
+    def forward(self, x):
+        return x * x.exp().log1p().tanh()
+
+
+ACTS = {
+    "typed": lambda c: TypedMish(),
+    "mpish": lambda c: Mpish(),
+    "gelu": lambda c: nn.GELU(),
+    "prelu": nn.PReLU,
+    "count": lambda c: ByChannelCount(),
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,11 @@ class Outcome:
 # For each site: its passes over memory, forward and backward, and the results that it has to write.
 TRAFFIC = {"plain": (2, 2), "normalised": (4, 2), "summed": (4, 3), "gated": (2, 3)}
 MAIN = [Case(site, dtype) for site in TRAFFIC for dtype in (torch.float32, torch.bfloat16)]
-OTHERS = [Case("normalised", torch.bfloat16, "gelu"), Case("plain", torch.float32, "prelu")]
+OTHERS = [
+    Case("normalised", torch.bfloat16, "gelu"),
+    Case("plain", torch.float32, "prelu"),
+    Case("plain", torch.float32, "typed"),
+]
 UNALIGNED = [Case(site, torch.float32, shape=(3, 19, 5, 4)) for site in ("normalised", "plain")]
 BY_COUNT = Case("plain", torch.float32, "count", (24, 256))  # as many channels as a flat row has elements
 

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from mpishbench import Mpish
 from mpishbench.fusion import cpu_code
@@ -127,6 +128,26 @@ def test_a_trained_power_follows_torchs_rules_for_signs_and_ends(p):
     site(x)
     nn.init.constant_(act.p, p)
     assert_close(site(x), act(x.double()).float(), rtol=3e-5, atol=2**-124, equal_nan=True)
+
+
+def test_a_power_of_one_ties_with_its_base_as_it_does_eagerly():
+    act, x = Power(), torch.linspace(0.1, 5, 99)
+    act.forward = lambda x: torch.maximum(x.relu(), x.relu() ** act.p)
+    assert_close(*(torch.autograd.grad(call(x).sum(), act.p) for call in (Fused(act), act)), rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize(
+    "function, low, high", [(lambda x: 1 - x.erfc(), 1e-3, 0.1), (lambda x: x.sinh() - x, 0.1, 2)], ids=["erfc", "sinh"]
+)
+def test_what_is_left_after_a_functions_first_term_is_accurate(function, low, high):
+    x = torch.cat([torch.zeros(1), torch.linspace(low, high, 999)])
+    assert_close(Fused(Act(function))(x).double(), function(x.double()), rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("function", [F.mish, typed_mish, lambda x: x * tanh_of_log1p(x.exp())])
+def test_a_closed_form_may_stand_inside_a_checkpoint(function):
+    act = Act(lambda x: checkpoint(function, x, use_reentrant=False))
+    assert_close(*fused_and_exact(act, torch.linspace(-9, 9, 200)), rtol=1e-4, atol=1e-5)
 
 
 def changed_between(x):

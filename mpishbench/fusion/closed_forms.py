@@ -23,6 +23,11 @@ def _tanh_of_log1p(e: Tensor) -> Tensor:
     return tanh_log1p(in_domain.clamp(max=SATURATED))
 
 
+def _past_checkpoints(compute: Callable[[], Tensor]) -> Tensor:
+    with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved):
+        return compute()
+
+
 class _Opening(NamedTuple):
     """A call that would be half of a gate, if tanh came next."""
 
@@ -38,12 +43,13 @@ class ClosedForms(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         opening, self.opening, kwargs = self.opening, None, kwargs or {}
+        # The call is made even if its result goes unused, as a checkpoint counts what is saved, and repeats it plainly.
+        result = func(*args, **kwargs)
         if func is F.mish and not kwargs.get("inplace"):
-            return args[0] * _tanh_of_softplus(args[0])
+            return _past_checkpoints(lambda: args[0] * _tanh_of_softplus(args[0]))
         is_tanh = func in (torch.tanh, Tensor.tanh) and not kwargs
         if is_tanh and opening and opening.result is args[0] and opening.has_gradient == torch.is_grad_enabled():
-            return opening.gate()
-        result = func(*args, **kwargs)
+            return _past_checkpoints(opening.gate)
         if args and (gate := _gate_after(func, args[1:], kwargs)) and result.dtype.itemsize >= 4:  # else it overflows
             self.opening = _Opening(result, torch.is_grad_enabled(), partial(gate, args[0]))
         return result

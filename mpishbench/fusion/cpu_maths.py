@@ -39,7 +39,8 @@ def cosh(x: Tensor) -> Tensor:
 
 def sinh(x: Tensor) -> Tensor:
     square, size = x * x, torch.sub(*_half_exponentials(x))
-    return torch.where(square < 0.01, x * (1 + square * (1 / 6)), torch.where(x < 0, -size, size))
+    series = x + x * square * (1 / 6 + square * (1 / 120 + square * (1 / 5040)))
+    return torch.where(square < 0.25, series, torch.where(x < 0, -size, size))
 
 
 def _scaled_erfc(x: Tensor, stretch: float, gain: float) -> Tensor:
@@ -51,19 +52,21 @@ def _scaled_erfc(x: Tensor, stretch: float, gain: float) -> Tensor:
     return total
 
 
-def _erfc_of_size(x: Tensor) -> Tensor:
-    return _scaled_erfc(x, 1, 1) * torch.exp(-(x * x))
-
-
-def erfc(x: Tensor) -> Tensor:
-    tail = _erfc_of_size(x)
-    return torch.where(x < 0, 2 - tail, tail)
+def _erf_parts(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Where x is near zero, the series of erf(x) for there, and erfc(|x|) for elsewhere."""
+    square = x * x
+    series = x * (2 / math.sqrt(math.pi)) * (1 + square * (square * 0.1 - 1 / 3))
+    return square < 0.02, series, _scaled_erfc(x, 1, 1) * torch.exp(-square)
 
 
 def erf(x: Tensor) -> Tensor:
-    square, tail = x * x, _erfc_of_size(x)
-    series = x * (2 / math.sqrt(math.pi)) * (1 + square * (square * 0.1 - 1 / 3))
-    return torch.where(square < 0.02, series, torch.where(x < 0, tail - 1, 1 - tail))
+    is_small, series, tail = _erf_parts(x)
+    return torch.where(is_small, series, torch.where(x < 0, tail - 1, 1 - tail))
+
+
+def erfc(x: Tensor) -> Tensor:
+    is_small, series, tail = _erf_parts(x)
+    return torch.where(is_small, 1 - series, torch.where(x < 0, 2 - tail, tail))
 
 
 def _normal(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -116,7 +116,8 @@ C10_ALWAYS_INLINE Floats pow(const Floats& base, const Floats& power) {
   const Reals value = exp(Floats(exponent));
   const Ints is_whole = p == Reals(power.floor()), is_even = half == Reals(Floats(half).floor());
   const Reals with_sign = ((Ints)x < 0) & is_whole & ~is_even ? -value : value;
-  return (x < 0) & (size < INFINITY) & ~is_whole ? NAN : with_sign;
+  const Reals general = (x < 0) & (size < INFINITY) & ~is_whole ? NAN : with_sign;
+  return p == 1 ? x : p == 2 ? x * x : general;  // trained powers start there, where a formula may have ties
 }
 #endif
 
