@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from mpishbench.fusion.maths import capped_exp, tanh_log1p
+from mpishbench.fusion.saving import saving_plainly
 
 SATURATED = 1e9  # from here on the gate is 1 even in float64, and the closed form would soon overflow
 
@@ -21,11 +22,6 @@ def _tanh_of_softplus(x: Tensor) -> Tensor:
 def _tanh_of_log1p(e: Tensor) -> Tensor:
     in_domain = e * torch.where(e >= -1, 1.0, torch.nan)  # a product, so that the gradient is NaN too
     return tanh_log1p(in_domain.clamp(max=SATURATED))
-
-
-def _past_checkpoints(compute: Callable[[], Tensor]) -> Tensor:
-    with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved):
-        return compute()
 
 
 class _Opening(NamedTuple):
@@ -46,10 +42,12 @@ class ClosedForms(TorchFunctionMode):
         # The call is made even if its result goes unused, as a checkpoint counts what is saved, and repeats it plainly.
         result = func(*args, **kwargs)
         if func is F.mish and not kwargs.get("inplace"):
-            return _past_checkpoints(lambda: args[0] * _tanh_of_softplus(args[0]))
+            with saving_plainly():
+                return args[0] * _tanh_of_softplus(args[0])
         is_tanh = func in (torch.tanh, Tensor.tanh) and not kwargs
         if is_tanh and opening and opening.result is args[0] and opening.has_gradient == torch.is_grad_enabled():
-            return _past_checkpoints(opening.gate)
+            with saving_plainly():
+                return opening.gate()
         if args and (gate := _gate_after(func, args[1:], kwargs)) and result.dtype.itemsize >= 4:  # else it overflows
             self.opening = _Opening(result, torch.is_grad_enabled(), partial(gate, args[0]))
         return result

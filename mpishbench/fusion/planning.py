@@ -17,6 +17,7 @@ from mpishbench.fusion.errors import Failed, Unfusable, moved
 from mpishbench.fusion.forms import Form
 from mpishbench.fusion.kernels import Operands, Pair
 from mpishbench.fusion.recording import Recording, record
+from mpishbench.fusion.saving import saving_plainly
 from mpishbench.fusion.subject import Subject, lock
 
 aten = torch.ops.aten
@@ -86,7 +87,7 @@ def _apart_from_the_caller(device: torch.device) -> Iterator[None]:
         torch.inference_mode(False),
         torch.enable_grad(),
         torch.autocast(device.type, enabled=False),
-        torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.detach(), lambda saved: saved),
+        saving_plainly(),
     ):
         warnings.simplefilter("ignore")
         yield
